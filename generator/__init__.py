@@ -1,0 +1,1 @@
+"""The `mcpgen` command: reads `spec/`, writes `generated/` and scaffolds projects."""

@@ -1,0 +1,1 @@
+"""The protocol core, server, client and transports. All that depends on a revision comes from `generated`."""

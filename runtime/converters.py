@@ -1,0 +1,69 @@
+"""Moves params and results between a revision and the shared shape that handlers and callers see.
+
+The shared shape is the newest revision plus what only older ones have. Values are plain JSON and are never changed.
+"""
+
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from .errors import ConversionError
+from .tables import Json, Part, Revision
+
+Place: TypeAlias = "str | tuple[Place, str | int]"
+"""A path as nested pairs, which cost little to make and are spelled out only when something is lost."""
+
+
+class Loss(Struct, frozen=True):
+    """Something that did not reach the other revision as it was."""
+
+    path: str
+    """Where it was, such as `result.content[0].annotations`."""
+    kind: str
+    """`dropped`, or `rewritten` where the meaning went on in another form."""
+    reason: str
+
+
+class Conversion(Struct, gc=False):
+    """The state of one conversion."""
+
+    revision: str
+    losses: list[Loss] | None
+    about: Json | None
+
+    def lose(self, place: Place, kind: str, reason: str) -> None:
+        if self.losses is not None:
+            self.losses.append(Loss(spell(place), kind, reason))
+
+    def refusal(self, place: Place, reason: str) -> ConversionError:
+        return ConversionError(self.revision, spell(place), reason)
+
+
+def spell(place: Place) -> str:
+    if isinstance(place, str):
+        return place
+    parent, key = place
+    return f"{spell(parent)}[{key}]" if isinstance(key, int) else f"{spell(parent)}.{key}"
+
+
+def outgoing(
+    revision: Revision, method: str, part: Part, value: Json, losses: list[Loss] | None = None, about: Json | None = None
+) -> Any:
+    """Fit a value of the shared shape to a revision, or raise `ConversionError`.
+
+    What the revision requires is filled in and what it lacks is rewritten or dropped; each such loss is appended to
+    `losses`. Keys and methods that no revision defines pass. For the result of a tool, `about` is that tool in the
+    shared shape: its output schema decides whether the value is wrapped.
+    """
+    writer = revision.writers[part].get(method)
+    return value if writer is None else writer(value, part, Conversion(revision.name, losses, about))
+
+
+def incoming(revision: Revision, method: str, part: Part, value: Json, about: Json | None = None) -> Any:
+    """Bring a value of a revision to the shared shape.
+
+    For the answer to a question, `about` is the question's params in the shared shape: a form field that had to be
+    split is folded back.
+    """
+    reader = revision.readers[part].get(method)
+    return value if reader is None else reader(value, part, Conversion(revision.name, None, about))

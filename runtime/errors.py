@@ -1,0 +1,100 @@
+"""Protocol errors, keyed by name because their codes differ between revisions.
+
+A revision that has no code for a class sends the code of its base class.
+"""
+
+from typing import Any
+
+from .tables import Json, Revision
+
+
+class McpError(Exception):
+    """An error that travels as a JSON-RPC error. Pass `code` for one of the application's own."""
+
+    def __init__(self, message: str, data: Any = None, *, code: int | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.data = data
+        self.code = code
+        """The code as it was given or received."""
+
+    def name_in(self, revision: Revision) -> str | None:
+        """The nearest class that has a code in the revision."""
+        return next((cls.__name__ for cls in type(self).__mro__ if cls.__name__ in revision.errors), None)
+
+    def to_wire(self, revision: Revision) -> Json:
+        """The `error` member of a response."""
+        name = self.name_in(revision)
+        if name is None and self.code is not None:
+            code = self.code
+        else:
+            code = revision.errors[name or InternalError.__name__]
+        error: Json = {"code": code, "message": self.message}
+        if self.data is not None:
+            error["data"] = self.data
+        return error
+
+
+class ParseError(McpError):
+    """The bytes are not JSON."""
+
+
+class InvalidRequestError(McpError):
+    """The JSON is not a message that can be served."""
+
+
+class MethodNotFoundError(McpError):
+    """The receiver does not have the method."""
+
+
+class InvalidParamsError(McpError):
+    """The parameters do not fit the method."""
+
+
+class InternalError(McpError):
+    """The receiver failed."""
+
+
+class ResourceNotFoundError(InvalidParamsError):
+    """No resource has the URI in `data["uri"]`."""
+
+
+class UnsupportedProtocolVersionError(InvalidParamsError):
+    """The server does not speak `data["requested"]`; it speaks `data["supported"]`."""
+
+
+class HeaderMismatchError(InvalidRequestError):
+    """An HTTP header is missing or differs from the body."""
+
+
+class MissingRequiredClientCapabilityError(InvalidRequestError):
+    """The call needs `data["requiredCapabilities"]`, which the client did not declare."""
+
+
+class URLElicitationRequiredError(InvalidRequestError):
+    """The user must first visit the pages in `data["elicitations"]`."""
+
+
+class ConversionError(McpError):
+    """A revision cannot carry a message, so it was not sent."""
+
+    def __init__(self, revision: str, path: str, reason: str) -> None:
+        super().__init__(f"{revision} cannot carry {path}: {reason}")
+        self.revision = revision
+        self.path = path
+        self.reason = reason
+
+
+_BY_NAME = {name: cls for name, cls in list(globals().items()) if isinstance(cls, type) and issubclass(cls, McpError)}
+
+
+def from_wire(error: Json, revision: Revision, method: str | None = None) -> McpError:
+    """The typed form of the `error` member of a response to `method`."""
+    code, data = error.get("code"), error.get("data")
+    names = [name for name, known in revision.errors.items() if known == code and name in _BY_NAME]
+    if len(names) > 1 and ResourceNotFoundError.__name__ in names:
+        # It shares its code with bad parameters, and is told apart by the URI that it names.
+        missing = method in (None, "resources/read") and type(data) is dict and "uri" in data
+        names = [name for name in names if (name == ResourceNotFoundError.__name__) == missing]
+    cls = _BY_NAME[names[0]] if names else McpError
+    return cls(str(error.get("message", "")), data, code=code)

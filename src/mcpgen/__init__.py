@@ -1,0 +1,41 @@
+"""Servers and clients for every revision of the Model Context Protocol.
+
+Names load on first use, so that a broken `generated/` cannot stop the generator that would repair it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .generated import REVISIONS as REVISIONS
+    from .generated import types as types
+    from .generated.matrix import supports as supports
+    from .runtime import errors as errors
+    from .runtime.client import Client as Client
+    from .runtime.errors import McpError as McpError
+    from .runtime.limits import Limits as Limits
+    from .runtime.messages import convert as convert
+    from .runtime.server import Context as Context
+    from .runtime.server import Server as Server
+
+_MODULES = {"types": ".generated.types", "errors": ".runtime.errors"}
+_NAMES = {
+    "REVISIONS": ".generated",
+    "supports": ".generated.matrix",
+    "Client": ".runtime.client",
+    "McpError": ".runtime.errors",
+    "Limits": ".runtime.limits",
+    "convert": ".runtime.messages",
+    "Context": ".runtime.server",
+    "Server": ".runtime.server",
+}
+
+if not TYPE_CHECKING:
+    __all__ = [*_MODULES, *_NAMES]
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return import_module(_MODULES[name], __name__)
+        if name in _NAMES:
+            return getattr(import_module(_NAMES[name], __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
