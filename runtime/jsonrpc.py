@@ -1,0 +1,150 @@
+"""JSON-RPC messages: from bytes to their kinds, and back."""
+
+import gc
+from codecs import BOM_UTF8
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from .errors import InvalidRequestError, McpError, ParseError
+from .limits import Limits
+from .tables import Json
+
+Id: TypeAlias = str | int | float
+ID_TYPES = (int, str, float)
+
+
+class Request(Struct, gc=False):
+    id: Id
+    method: str
+    params: Json
+    """Empty where it was absent or null."""
+
+
+class Notification(Struct, gc=False):
+    method: str
+    params: Json
+
+
+class Response(Struct, gc=False):
+    """Exactly one of `result` and `error` is set. Only an error may lack an id."""
+
+    id: Id | None
+    result: Json | None
+    error: Json | None
+
+
+class Invalid(Struct):
+    """What is no message, with its id where one could be read."""
+
+    id: Id | None
+    error: McpError
+    is_response: bool = False
+    """Whether it was meant as a response: then the request with this id has failed, and nothing is sent back."""
+
+
+Message: TypeAlias = Request | Notification | Response | Invalid
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder().decode
+
+
+def parse(data: bytes | bytearray, limits: Limits) -> Message | list[Message]:
+    """Read one message or a batch. Whatever is wrong comes back as `Invalid`; this never raises."""
+    size = len(data)
+    if size > limits.message_size:
+        return too_large(limits)
+    try:
+        value = decode(data.removeprefix(BOM_UTF8) if data[:1] == b"\xef" else data)
+    except RecursionError:
+        return _too_deep(None, limits)
+    except (msgspec.DecodeError, ValueError) as error:
+        return Invalid(None, ParseError(f"Parse error: {error}"))
+    if size > 2 * limits.nesting and _deeper(value, limits.nesting):
+        return _too_deep(value, limits)
+    if type(value) is not list:
+        return classify(value)
+    if not 0 < len(value) <= limits.batch_length:
+        return Invalid(
+            None, InvalidRequestError(f"A batch holds 1 to {limits.batch_length} messages, not {len(value)}")
+        )
+    return [classify(item) for item in value]
+
+
+def classify(value: Any) -> Message:
+    """The kind of a decoded message."""
+    if type(value) is not dict:
+        return Invalid(None, InvalidRequestError("A message must be a JSON object"))
+    id, method = value.get("id"), value.get("method")
+    if type(id) not in ID_TYPES:
+        id = None
+    is_response = method is None and ("result" in value or "error" in value)
+    if value.get("jsonrpc") != "2.0":
+        problem = 'A message must have "jsonrpc": "2.0"'
+    elif type(method) is str:
+        params = value.get("params")
+        if params is None:
+            params = {}
+        if type(params) is not dict:
+            problem = "params must be an object"
+        elif id is not None:
+            return Request(id, method, params)
+        elif "id" not in value:
+            return Notification(method, params)
+        else:
+            problem = "The id of a request must be a string or a number"
+    elif is_response:
+        result, error = value.get("result"), value.get("error")
+        if type(error) is dict and result is None:
+            return Response(id, None, error)
+        if type(result) is dict and error is None and id is not None:
+            return Response(id, result, None)
+        problem = "A response must have an id and either a result object or an error object"
+    else:
+        problem = "A message must have a method name, a result or an error"
+    return Invalid(id, InvalidRequestError(problem), is_response)
+
+
+def request(id: Id, method: str, params: Json | None = None) -> bytes:
+    message: Json = {"jsonrpc": "2.0", "id": id, "method": method}
+    if params:
+        message["params"] = params
+    return encode(message)
+
+
+def notification(method: str, params: Json | None = None) -> bytes:
+    message: Json = {"jsonrpc": "2.0", "method": method}
+    if params:
+        message["params"] = params
+    return encode(message)
+
+
+def result(id: Id, value: Any) -> bytes:
+    return encode({"jsonrpc": "2.0", "id": id, "result": value})
+
+
+def error(id: Id | None, value: Json, null_id: bool = False) -> bytes:
+    """An error response. An id that is not known is left out, or is null in the revisions that require one."""
+    if id is None and not null_id:
+        return encode({"jsonrpc": "2.0", "error": value})
+    return encode({"jsonrpc": "2.0", "id": id, "error": value})
+
+
+def too_large(limits: Limits) -> Invalid:
+    return Invalid(None, InvalidRequestError(f"The message is larger than the limit of {limits.message_size} bytes"))
+
+
+def _too_deep(value: Any, limits: Limits) -> Invalid:
+    message = classify(value)
+    error = InvalidRequestError(f"The message is nested deeper than the limit of {limits.nesting} levels")
+    return Invalid(getattr(message, "id", None), error, isinstance(message, Response))
+
+
+def _deeper(value: Any, depth: int) -> bool:
+    level = [value]
+    for _ in range(depth):
+        # The referents of lists and dicts are their members, so this steps down one level at the speed of C.
+        if not (level := gc.get_referents(*level)):
+            return False
+    return any(type(member) in (dict, list) for member in level)

@@ -1,0 +1,48 @@
+"""How much a server or a client takes on before it refuses."""
+
+from msgspec import Struct
+
+MIB = 1024 * 1024
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """Sizes are in bytes and times in seconds. Counts hold for each process."""
+
+    message_size: int = 64 * MIB
+    """One message, or one batch."""
+    nesting: int = 128
+    """Arrays and objects within each other, the message itself included."""
+    batch_length: int = 1000
+    calls: int = 10_000
+    """Requests in flight."""
+    streams: int = 10_000
+    """Open notification streams."""
+    sessions: int = 100_000
+    subscriptions: int = 10_000
+    """The resources that one session or stream follows."""
+    waiting_calls: int = 10_000
+    """Calls that wait for a client's answer."""
+    tasks: int = 10_000
+    """Tasks that are running."""
+    records: int = 1_000_000
+    """Tasks, handles, replies and logs of events that a store in memory keeps."""
+    queued_output: int = 128 * MIB
+    """What may wait for one slow reader."""
+    threads: int = 64
+    """Blocking handlers that run at once; more wait their turn."""
+    page_size: int = 1000
+    """The items on one page of a list."""
+    session_idle: float = 3600.0
+    answer_wait: float = 600.0
+    """How long a question waits for its answer, and a state token lasts."""
+    task_lifetime: float = 86_400.0
+    handle_lifetime: float = 3600.0
+    replay: float = 300.0
+    """How long a broken stream can be resumed."""
+    shutdown: float = 30.0
+    """How long running calls get to finish."""
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if not getattr(self, name) > 0:
+                raise ValueError(f"the limit {name} must be above zero, not {getattr(self, name)!r}")
