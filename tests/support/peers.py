@@ -25,6 +25,7 @@ class Peer(NamedTuple):
     revision: str
     """The newest that it speaks."""
     transports: tuple[str, ...]
+    """Those of its server. Every client also has `sse`."""
     server: str
     client: str
     requirements: tuple[str, ...] = ()
@@ -43,7 +44,7 @@ PEERS = {
     "mcp-1.30.0": Peer("2025-11-25", _ALL, *_V1, ("mcp==1.30.0",)),
     "mcp-2.4.1": Peer("2026-07-28", _ALL, "mcp2_server.py", "mcp2_client.py", ("mcp==2.4.1", *_FAST_HTTP)),
     "fastmcp": Peer("2026-07-28", _ALL, "fastmcp_server.py", "fastmcp_client.py", ("fastmcp==4.2.12", *_FAST_HTTP)),
-    "typescript": Peer("2026-07-28", _ALL, "typescript_server.mjs", "typescript_client.mjs"),
+    "typescript": Peer("2026-07-28", ("stdio", "http"), "typescript_server.mjs", "typescript_client.mjs"),
 }
 OLD = ("mcp-1.8.1", "mcp-1.9.4", "mcp-1.22.0", "mcp-1.30.0")
 """One release of the official SDK for each legacy revision."""
