@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: build install test test-outside lint benchmark constraints
+
+build: install
+	$(BIN)/mcpgen build
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+test: install
+	$(BIN)/pytest --numprocesses auto
+
+# Needs what .ci/run installs, and the official schemas in ../shared/schemas.
+test-outside: install
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m outside
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/black --check --quiet --diff .
+	$(BIN)/mypy --strict
+	$(BIN)/mcpgen build --check
+
+benchmark: install
+	$(BIN)/python -m benchmarks
+
+# Pins what pyproject.toml has gained, and keeps the other pins.
+constraints:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		--output-file constraints.txt pyproject.toml
