@@ -1,0 +1,46 @@
+"""`mcpgen new`: one command for each kind of project."""
+
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+KINDS = ["server", "client"]
+
+
+def project_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the `folder`, `revisions` and `generator` that every kind of project takes."""
+    function = click.option(
+        "--generator",
+        metavar="URL",
+        help="Where the project's CI installs mcpgen from.  [default: where this one came from]",
+    )(function)
+    function = click.option(
+        "--revisions",
+        metavar="SET",
+        default="all",
+        show_default=True,
+        help="One revision, a list (A,B) or a range (A..B, A..).",
+    )(function)
+    return click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))(function)
+
+
+class Kinds(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return KINDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f".new_{cmd_name}", __package__).command if cmd_name in KINDS else None
+
+
+EXAMPLES = """\b
+Examples:
+  mcpgen new server notes
+  mcpgen new client notes-client -- notes
+"""
+
+
+@click.group("new", cls=Kinds, epilog=EXAMPLES)
+def command() -> None:
+    """Scaffold a project that installs and runs without mcpgen."""
