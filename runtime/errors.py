@@ -85,6 +85,15 @@ class ConversionError(McpError):
         self.reason = reason
 
 
+class AuthorizationError(Exception):
+    """No token could be obtained, so the server did not act on the request. This error never travels."""
+
+    def __init__(self, message: str, error: str | None = None) -> None:
+        super().__init__(message)
+        self.error = error
+        """The authorization server's code, such as `access_denied`."""
+
+
 _BY_NAME = {name: cls for name, cls in list(globals().items()) if isinstance(cls, type) and issubclass(cls, McpError)}
 
 

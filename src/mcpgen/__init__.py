@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from .runtime.errors import McpError as McpError
     from .runtime.limits import Limits as Limits
     from .runtime.messages import convert as convert
+    from .runtime.oauth import ClientCredentials as ClientCredentials
+    from .runtime.oauth import EnterpriseSso as EnterpriseSso
+    from .runtime.oauth import JwtBearer as JwtBearer
+    from .runtime.oauth import OAuth as OAuth
     from .runtime.server import Context as Context
     from .runtime.server import Server as Server
 
@@ -26,6 +30,10 @@ _NAMES = {
     "McpError": ".runtime.errors",
     "Limits": ".runtime.limits",
     "convert": ".runtime.messages",
+    "ClientCredentials": ".runtime.oauth",
+    "EnterpriseSso": ".runtime.oauth",
+    "JwtBearer": ".runtime.oauth",
+    "OAuth": ".runtime.oauth",
     "Context": ".runtime.server",
     "Server": ".runtime.server",
 }

@@ -1,0 +1,78 @@
+"""The grants that need no person: the client's own credentials, or an assertion from an identity provider."""
+
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from typing import TypeAlias, Unpack
+
+from .authorizer import Authorizer, Need, Options
+from .discovery import describe
+from .tokens import Identity, Token, TokenEndpoint
+
+Source: TypeAlias = str | Callable[[], str | Awaitable[str]]
+"""A token, or a function that gives the current one."""
+
+_JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+
+
+async def _current(source: Source) -> str:
+    value = source() if callable(source) else source
+    return (await value if isawaitable(value) else value).strip()
+
+
+class ClientCredentials(Authorizer):
+    """Act as the client itself, proved by `client_secret` or `private_key`."""
+
+    def __init__(self, client_id: str, **options: Unpack[Options]) -> None:
+        if not client_id or not (options.get("client_secret") or options.get("private_key")):
+            raise ValueError("ClientCredentials needs a client_id, and a client_secret or a private_key")
+        super().__init__(client_id, **options)
+
+    async def _obtain(self, need: Need) -> tuple[Token, None]:
+        return await self._endpoint(need).request("client_credentials", scope=need.scopes, resource=need.resource), None
+
+
+class JwtBearer(Authorizer):
+    """Trade a JWT that the platform gave to this workload for a token (RFC 7523)."""
+
+    def __init__(self, client_id: str, *, assertion: Source, **options: Unpack[Options]) -> None:
+        super().__init__(client_id, **options)
+        self._source = assertion
+
+    async def _assertion(self, need: Need) -> str:
+        return await _current(self._source)
+
+    async def _obtain(self, need: Need) -> tuple[Token, None]:
+        fields = {"assertion": await self._assertion(need), "scope": need.scopes, "resource": need.resource}
+        return await self._endpoint(need).request(_JWT_BEARER, **fields), None
+
+
+class EnterpriseSso(JwtBearer):
+    """Act for a person who has signed in at the company's identity provider, which alone sees `id_token`."""
+
+    def __init__(
+        self,
+        client_id: str,
+        *,
+        id_token: Source,
+        idp_issuer: str,
+        idp_client_id: str,
+        idp_client_secret: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(client_id, assertion=id_token, **options)
+        self._idp = idp_issuer
+        self._idp_client = Identity(client_id=idp_client_id, client_secret=idp_client_secret)
+        self._trusted.append(idp_issuer)
+
+    async def _assertion(self, need: Need) -> str:
+        provider = TokenEndpoint(need.web, await describe(need.web, [self._idp]), self._idp_client)
+        grant = await provider.request(
+            "urn:ietf:params:oauth:grant-type:token-exchange",
+            requested_token_type="urn:ietf:params:oauth:token-type:id-jag",
+            subject_token=await _current(self._source),
+            subject_token_type="urn:ietf:params:oauth:token-type:id_token",
+            audience=need.server.issuer,
+            resource=need.resource,
+            scope=need.scopes,
+        )
+        return grant.access_token
