@@ -75,6 +75,26 @@ class URLElicitationRequiredError(InvalidRequestError):
     """The user must first visit the pages in `data["elicitations"]`."""
 
 
+class ToolError(McpError):
+    """A failure for the model to read: from a tool, its message becomes an `isError` result."""
+
+
+class CannotAskError(MissingRequiredClientCapabilityError):
+    """The client cannot be asked a question, so it was not sent."""
+
+
+class UnansweredError(ToolError):
+    """A question was sent, but no usable answer came."""
+
+
+class BusyError(InternalError):
+    """The server is at one of its limits, is shutting down, or cannot reach its store."""
+
+
+class InsufficientScopeError(InvalidRequestError):
+    """The caller's token lacks one of `data["scopes"]`."""
+
+
 class ConversionError(McpError):
     """A revision cannot carry a message, so it was not sent."""
 
