@@ -19,7 +19,7 @@ test: install
 
 # Needs what .ci/run installs, and the official schemas in ../shared/schemas.
 test-outside: install
-	$(BIN)/pytest --numprocesses auto --dist worksteal -m outside
+	$(BIN)/pytest --numprocesses auto --dist loadscope -m outside
 
 lint: install
 	$(BIN)/ruff check

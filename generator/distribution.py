@@ -47,7 +47,7 @@ def origin() -> str:
     record = json.loads(metadata.distribution("mcpgen").read_text("direct_url.json") or "{}")
     url: str = record.get("url", "")
     if vcs := record.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        url = f"{vcs['vcs']}+{url.partition('?')[0]}@{vcs['commit_id']}"
     marks = {"subdirectory": record.get("subdirectory")}
     marks["sha256"] = record.get("archive_info", {}).get("hashes", {}).get("sha256")
     fragment = "&".join(f"{key}={value}" for key, value in marks.items() if value)

@@ -1,0 +1,101 @@
+import json
+import os
+import re
+import sys
+import tomllib
+
+import pytest
+from click.testing import CliRunner
+from support.peers import run
+
+from mcpgen.generator.cli import main
+
+PIN = "git+https://example.org/mcpgen@abc123"
+
+
+def mcpgen(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def contents(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def passed_tests(folder):
+    return re.findall(r"::(\S+) PASSED", run(sys.executable, "-m", "pytest", "-v", "-pno:cacheprovider", cwd=folder))
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("projects") / "3D.notes"
+    folder.mkdir()
+    (folder / "plans.txt").write_text("mine")
+    result = mcpgen("new", "server", folder, "--revisions", "2025-03-26,2026-07-28", "--generator", PIN)
+    assert result.exit_code == 0, result.output
+    return folder
+
+
+def test_its_tests_pass_on_each_chosen_revision(project):
+    names, revisions = ("add", "welcome", "summarize"), ("2025-03-26", "2026-07-28")
+    assert set(passed_tests(project)) == {f"test_{name}[{revision}]" for name in names for revision in revisions}
+
+
+def test_its_settings_pin_the_generator_and_never_require_it(project):
+    settings = tomllib.loads((project / "pyproject.toml").read_text())
+    assert settings["tool"]["mcpgen"] == {
+        "output": "src/server_3d_notes/mcp",
+        "revisions": "2025-03-26,2026-07-28",
+        "generator": PIN,
+    }
+    assert list(settings["project"]["scripts"]) == ["3D.notes"]
+    assert "mcpgen" not in json.dumps(settings["project"])
+
+
+def test_its_readme_has_a_host_configuration(project):
+    configuration = json.loads(re.search(r"```json\n(.*?)```", (project / "README.md").read_text(), re.DOTALL)[1])
+    assert configuration["mcpServers"]["3D.notes"]["command"].endswith("/bin/3D.notes")
+
+
+def test_files_that_were_in_the_folder_stay(project):
+    assert (project / "plans.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("mine", ["README.md", "src", "src/notes/server.py", "src/notes/mcp/__init__.py"])
+def test_nothing_is_written_where_a_file_would_be_replaced(mine, tmp_path):
+    folder = tmp_path / "notes"
+    (folder / mine).parent.mkdir(parents=True)
+    (folder / mine).write_text("mine")
+    result = mcpgen("new", "server", folder, "--revisions", "2024-11-05")
+    assert result.exit_code == 1
+    assert str(folder / mine) in result.stderr
+    assert contents(folder) == {mine: b"mine"}
+
+
+def test_a_dangling_link_is_not_written_through(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "README.md").symlink_to(tmp_path / "elsewhere")
+    assert mcpgen("new", "server", tmp_path / "notes").exit_code == 1
+    assert os.listdir(tmp_path) == ["notes"]
+
+
+@pytest.mark.parametrize("option", [("--revisions", "2020-01-01"), ("--revisions", ""), ("--generator", "mcpgen")])
+def test_a_wrong_option_leaves_no_folder(option, tmp_path):
+    assert mcpgen("new", "server", tmp_path / "notes", *option).exit_code == 2
+    assert os.listdir(tmp_path) == []
+
+
+def test_build_follows_the_settings_and_touches_only_its_folder(tmp_path, monkeypatch):
+    folder = tmp_path / "notes"
+    assert mcpgen("new", "server", folder, "--revisions", "2024-11-05").exit_code == 0
+    monkeypatch.chdir(folder)
+    assert mcpgen("build", "--check").exit_code == 0
+    assert "test_add[2024-11-05]" in passed_tests(folder)
+
+    settings = folder / "pyproject.toml"
+    settings.write_text(settings.read_text().replace('"2024-11-05"', '"2026-07-28"'))
+    own = {path: text for path, text in contents(folder).items() if not path.startswith("src/notes/mcp/")}
+    assert mcpgen("build", "--check").exit_code == 1
+    assert mcpgen("build").exit_code == 0
+    assert {test.partition("[")[2] for test in passed_tests(folder)} == {"2026-07-28]"}
+    assert own.items() <= contents(folder).items()
