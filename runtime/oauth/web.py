@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from ipaddress import ip_address
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import httpx2
 import msgspec
@@ -21,9 +22,9 @@ def parse_url(text: str) -> httpx2.URL:
     """An absolute HTTP URL."""
     try:
         url = httpx2.URL(text)
-        if url.scheme in ("http", "https") and url.host:
+        if url.scheme in ("http", "https") and url.host and urlsplit(text).port != 0:
             return url
-    except httpx2.InvalidURL:
+    except (httpx2.InvalidURL, ValueError):
         pass
     raise AuthorizationError(f"{text[:200]!r} is not an HTTP URL")
 
@@ -63,6 +64,7 @@ class Reply(msgspec.Struct):
     headers: httpx2.Headers
     fields: dict[str, Any] | None
     """The body, if it is a JSON object."""
+    redirect: str | None
 
     def read(self, shape: type[T], what: str) -> T:
         """The body of a success, checked."""
@@ -97,9 +99,9 @@ class Web:
     async def get(self, url: str, headers: Mapping[str, str] | None = None) -> Reply:
         for _ in range(MAX_REDIRECTS + 1):
             reply = await self._send("GET", url, headers or {}, None)
-            if reply.status // 100 != 3 or "location" not in reply.headers:
+            if reply.redirect is None:
                 return reply
-            url = str(httpx2.URL(url).join(reply.headers["location"]))
+            url = reply.redirect
         raise AuthorizationError(f"more than {MAX_REDIRECTS} redirects on the way to {url}")
 
     async def post(self, url: str, headers: Mapping[str, str], body: str | bytes) -> Reply:
@@ -125,4 +127,5 @@ class Web:
             fields = msgspec.json.decode(body.decode("utf-8-sig"), type=dict[str, Any])
         except (ValueError, msgspec.DecodeError, RecursionError):
             fields = None
-        return Reply(str(url), response.status_code, response.headers, fields)
+        redirect = str(response.next_request.url) if response.next_request else None
+        return Reply(str(url), response.status_code, response.headers, fields, redirect)
