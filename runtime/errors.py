@@ -105,8 +105,8 @@ class ConversionError(McpError):
         self.reason = reason
 
 
-class AuthorizationError(Exception):
-    """No token could be obtained, so the server did not act on the request. This error never travels."""
+class AuthorizationError(McpError):
+    """No token could be obtained, so the server did not act on the request."""
 
     def __init__(self, message: str, error: str | None = None) -> None:
         super().__init__(message)
