@@ -1,7 +1,7 @@
 """The TARGET of the commands that talk to a server: a URL, or `-- COMMAND ARG...`."""
 
 import shlex
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ..runtime.client.transport import Endpoint
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 _COMMAND = "mcpgen.target.command"
 _HELP = "TARGET is the server's URL, or `-- COMMAND ARG...` for a server on stdio."
 
@@ -90,6 +91,18 @@ class TargetCommand(click.Command):
         if token and "authorization" not in map(str.lower, headers):
             headers.update([_header(f"Authorization: Bearer {token.strip()}")])
         return Target(url, headers)
+
+
+def mode_option(function: F) -> F:
+    """`--mode`, for the commands that connect as a client."""
+
+    def check(ctx: click.Context, param: click.Parameter, mode: str) -> str:
+        from ..generated import BUILT
+
+        return str(click.Choice(["auto", "legacy", *BUILT]).convert(mode, param, ctx))
+
+    help = "auto, legacy, or the one revision to speak."
+    return click.option("--mode", default="auto", show_default=True, callback=check, help=help)(function)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

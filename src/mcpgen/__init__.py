@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     from .generated.matrix import supports as supports
     from .runtime import errors as errors
     from .runtime.client import Client as Client
+    from .runtime.client import ConnectError as ConnectError
+    from .runtime.client import HttpError as HttpError
+    from .runtime.client import InvalidResponseError as InvalidResponseError
+    from .runtime.client import LimitError as LimitError
+    from .runtime.client import NegotiationError as NegotiationError
+    from .runtime.client import OutcomeUnknownError as OutcomeUnknownError
+    from .runtime.client import RequestTimeoutError as RequestTimeoutError
+    from .runtime.client import TaskCancelledError as TaskCancelledError
     from .runtime.errors import McpError as McpError
     from .runtime.limits import Limits as Limits
     from .runtime.messages import convert as convert
@@ -27,6 +35,14 @@ _NAMES = {
     "REVISIONS": ".generated",
     "supports": ".generated.matrix",
     "Client": ".runtime.client",
+    "ConnectError": ".runtime.client",
+    "HttpError": ".runtime.client",
+    "InvalidResponseError": ".runtime.client",
+    "LimitError": ".runtime.client",
+    "NegotiationError": ".runtime.client",
+    "OutcomeUnknownError": ".runtime.client",
+    "RequestTimeoutError": ".runtime.client",
+    "TaskCancelledError": ".runtime.client",
     "McpError": ".runtime.errors",
     "Limits": ".runtime.limits",
     "convert": ".runtime.messages",

@@ -1,0 +1,103 @@
+"""The state of one call of the application's, which may take several requests."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from inspect import isawaitable
+from typing import Any, TypeAlias
+
+from ..tables import Json
+from .errors import RequestTimeoutError
+
+log = logging.getLogger("mcpgen.client")
+
+Ask: TypeAlias = Callable[[str, Json], Awaitable[Json]]
+"""Answers a question, given its method and params in the shared shape."""
+Notice: TypeAlias = Callable[[str, Json], object]
+"""Takes a notification's method and params in the shared shape."""
+
+
+class Call:
+    """As a context manager it holds the call to its time limit, and lets its callbacks finish."""
+
+    ask: Ask | None = None
+    """Answers this call's questions, in place of the client's callbacks."""
+    notice: Notice | None = None
+    """Takes this call's notifications."""
+    wants_progress = False
+    log_level: str | None = None
+    capabilities: Json | None = None
+    """Declared in place of the client's, where a revision declares them with each request."""
+    repeats = 2
+    """How often a request that is safe to repeat is sent again after its connection broke."""
+    wants_task = False
+    """Whether to ask for a task, where that is the client's choice."""
+    refresh = False
+    """Whether to pass over cached results."""
+    _questions = 0
+    _callbacks: "asyncio.Task[None] | None" = None
+
+    def __init__(self, name: str, timeout: float | None = None, auth: object = None) -> None:
+        self._name = name
+        self._seconds = timeout
+        self._auth = auth
+
+    async def __aenter__(self) -> "Call":
+        self._loop = asyncio.get_running_loop()
+        self._timeout = await asyncio.timeout(None).__aenter__()
+        self._started = self._loop.time()
+        self._timer = None if self._seconds is None else self._loop.call_later(self._seconds, self._expire)
+        return self
+
+    async def __aexit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if self._timer:
+            self._timer.cancel()
+        try:
+            await self._timeout.__aexit__(kind, error, traceback)
+        except TimeoutError:
+            raise RequestTimeoutError(f"The server did not answer {self._name} in {self._seconds:g} s") from None
+        if self._callbacks and kind is None:
+            await self._callbacks
+
+    def tell(self, method: str, params: Json) -> None:
+        """Pass on a notification. A callback may be async, and its failure is not the call's."""
+        try:
+            outcome = self.notice(method, params) if self.notice else None
+        except Exception:
+            log.exception("The callback for %s failed", method)
+        else:
+            if isawaitable(outcome):
+                self._callbacks = asyncio.create_task(_in_turn(self._callbacks, outcome, method))
+
+    def _expire(self) -> None:
+        assert self._seconds is not None
+        if self._questions or getattr(self._auth, "signing_in", False):
+            self._started = self._loop.time() + 0.25
+        left = self._started + self._seconds - self._loop.time()
+        if left > 0.002:
+            self._timer = self._loop.call_later(min(left, 0.25), self._expire)
+        else:
+            self._timeout.reschedule(0)
+
+
+@contextmanager
+def asking(*calls: Call) -> Iterator[None]:
+    """The time that a user takes is not the server's: the calls' clocks start again with the answer."""
+    for call in calls:
+        call._questions += 1
+    try:
+        yield
+    finally:
+        for call in calls:
+            call._questions -= 1
+            call._started = asyncio.get_running_loop().time()
+
+
+async def _in_turn(earlier: "asyncio.Task[None] | None", outcome: Awaitable[object], method: str) -> None:
+    if earlier:
+        await earlier
+    try:
+        await outcome
+    except Exception:
+        log.exception("The callback for %s failed", method)

@@ -1,0 +1,302 @@
+"""One conversation with a server in one revision: requests meet their answers, and the rest finds its call."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from itertools import count
+from typing import Any
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
+
+from ...generated import META
+from .. import converters, jsonrpc
+from ..errors import InternalError, InvalidRequestError, McpError, ParseError, from_wire
+from ..jsonrpc import Id, Invalid, Notification, Request, Response
+from ..limits import Limits
+from ..tables import Json, Part, Revision
+from .call import Ask, Call, Notice, asking, log
+from .changes import CHANGES
+from .errors import InvalidResponseError, LimitError, OutcomeUnknownError, StaleConnectionError
+from .transport import Transport
+
+CANCELLED = "notifications/cancelled"
+PROGRESS = "notifications/progress"
+LOG = "notifications/message"
+LISTEN = "subscriptions/listen"
+
+
+class Host(Struct, frozen=True):
+    """The application's side of every connection."""
+
+    info: Json
+    capabilities: Json
+    ask: Ask
+    notice: Notice
+    """Takes news of changes, and the notifications that belong to no call."""
+    limits: Limits
+
+
+class Sent(Struct):
+    """A request that waits for its answer."""
+
+    id: int
+    method: str
+    call: Call
+    answer: "asyncio.Future[Response | McpError]"
+
+
+class Connection:
+    revision: Revision
+    """The one being tried, until `agreed`."""
+
+    def __init__(self, transport: Transport, host: Host) -> None:
+        self.transport = transport
+        self.host = host
+        self.agreed = False
+        self.server: Json = {}
+        """The result of `initialize` or `server/discover`."""
+        self.capabilities = host.capabilities
+        self.ended = asyncio.Event()
+        """Set when no new request may use this connection."""
+        self._closed = False
+        self._ids = count(1)
+        self._sent: dict[Id | None, Sent] = {}
+        # A token lasts as long as its call, which for a task is longer than its request.
+        self._progress: WeakValueDictionary[int, Call] = WeakValueDictionary()
+        self._strays: list[Response | McpError] = []
+        self._questions: dict[Id | None, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._outbox: set[asyncio.Task[None]] = set()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._sent
+
+    @property
+    def capabilities_of_server(self) -> Json:
+        declared = self.server.get("capabilities")
+        return declared if isinstance(declared, dict) else {}
+
+    def offers(self, capability: str) -> bool:
+        return self.revision.allows(self.capabilities_of_server, capability, "server")
+
+    async def open(self) -> None:
+        await self.transport.open(self.receive, self._lose)
+
+    async def watch(self) -> None:
+        """Make sure that messages which belong to no request can arrive."""
+
+    async def close(self, patience: float = 2.0) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._lose("the client was closed")
+        try:
+            if self._outbox:
+                await asyncio.wait(self._outbox, timeout=patience)
+            await self._leave(patience)
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await self.transport.close(patience)
+
+    async def request(self, method: str, params: Json, call: Call, headers: dict[str, str] | None = None) -> Json:
+        """Send one request of the shared shape, and return its result in the shared shape."""
+        revision, limits, id = self.revision, self.host.limits, next(self._ids)
+        if self.ended.is_set():
+            raise StaleConnectionError("The connection to the server has ended")
+        if len(self._sent) >= limits.calls:
+            raise LimitError(f"{limits.calls} requests are in flight, which is the limit")
+        data = jsonrpc.request(
+            id, method, converters.outgoing(revision, method, "params", self._stamp(params, call, id))
+        )
+        if len(data) > limits.message_size:
+            raise LimitError(f"The request is larger than the limit of {limits.message_size} bytes")
+        sent = self._sent[id] = Sent(id, method, call, asyncio.get_running_loop().create_future())
+        try:
+            await self._carry(data, sent, params, headers)
+            answer = await sent.answer
+        except asyncio.CancelledError:
+            if self.agreed and (sent.answer.cancelled() or not sent.answer.done()):
+                self._cancel(id)
+            raise
+        finally:
+            del self._sent[id]
+            if self._strays:
+                self._place_strays()
+        if isinstance(answer, McpError):
+            raise answer
+        if answer.result is None:
+            raise from_wire(answer.error or {}, revision, method)
+        return self.read(method, "result", answer.result)
+
+    async def notify(self, method: str, params: Json) -> None:
+        params = converters.outgoing(self.revision, method, "params", params)
+        await self._post(jsonrpc.notification(method, params), method)
+
+    def read(self, method: str, part: Part, value: Json) -> Json:
+        try:
+            shared: Json = converters.incoming(self.revision, method, part, value)
+        except (TypeError, AttributeError, LookupError) as error:
+            raise InvalidResponseError(f"The server sent a malformed {part} of {method}: {error!r}") from error
+        return shared
+
+    def receive(self, data: bytes | None, origin: Sent | None = None) -> None:
+        """Take what the server sent; `origin` is the request whose HTTP reply brought it."""
+        limits = self.host.limits
+        parsed = jsonrpc.too_large(limits) if data is None else jsonrpc.parse(data, limits)
+        if data and type(parsed) is Invalid and type(parsed.error) is ParseError and (start := data.find(b'{"')) > 0:
+            parsed = jsonrpc.parse(data[start:], limits)  # The server printed something, and no newline after it.
+        for message in parsed if isinstance(parsed, list) else (parsed,):
+            if isinstance(message, Response):
+                self._settle(message.id, message, origin)
+            elif isinstance(message, Notification):
+                with suppress(InvalidResponseError):
+                    self._notice(message.method, self.read(message.method, "params", message.params), origin)
+            elif isinstance(message, Request):
+                self._take_question(message, origin)
+            elif message.is_response or data is None:
+                self._settle(message.id, InvalidResponseError(f"Bad answer from the server. {message.error}"), origin)
+            else:
+                log.warning("Skipped what is no message (%s): %r", message.error, data[:200])
+
+    def spawn(self, work: Coroutine[Any, Any, object], urgent: bool = False) -> "asyncio.Task[None]":
+        """Run work until the connection closes. Closing gives `urgent` work a moment to finish."""
+        task = asyncio.create_task(_quietly(work))
+        task.add_done_callback(lambda _: work.close())
+        for tasks in (self._tasks, self._outbox) if urgent else (self._tasks,):
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+        return task
+
+    def _stamp(self, params: Json, call: Call, id: int) -> Json:
+        revision = self.revision
+        meta: Json = {}
+        if call.wants_progress:
+            meta["progressToken"], self._progress[id] = id, call
+        if revision.opening == "per-request":
+            keys = revision.meta
+            meta[keys["version"]] = revision.name
+            meta[keys["capabilities"]] = self.capabilities if call.capabilities is None else call.capabilities
+            meta[keys["client"]] = self.host.info
+            if call.log_level and "log_level" in keys:
+                meta[keys["log_level"]] = call.log_level
+        return {**params, "_meta": {**(params.get("_meta") or {}), **meta}} if meta else params
+
+    async def _carry(self, data: bytes, sent: Sent, params: Json, headers: dict[str, str] | None) -> None:
+        await self._post(data, sent.method)
+
+    async def _post(self, data: bytes, method: str | None = None) -> None:
+        reply = await self.transport.send(data)
+        if reply is not None:
+            reply.close()
+            if reply.status in (404, 410) and self.agreed:
+                self._lose("the server forgot the session")
+                raise StaleConnectionError(reply.error().message)
+            if reply.status >= 300:
+                raise reply.error()
+
+    async def _leave(self, patience: float) -> None:
+        """Tell the server that the conversation is over, where closing the transport does not."""
+
+    def _cancel(self, id: int) -> None:
+        self.spawn(self.notify(CANCELLED, {"requestId": id}), urgent=True)
+
+    def _lose(self, reason: str) -> None:
+        self.ended.set()
+        for sent in self._sent.values():
+            if not sent.answer.done():
+                problem = f"The outcome of {sent.method} is unknown: {reason} before the answer came"
+                sent.answer.set_result(OutcomeUnknownError(problem))
+        for task in self._questions.values():
+            task.cancel()
+
+    def _settle(self, id: Id | None, answer: Response | McpError, origin: Sent | None) -> None:
+        failed = isinstance(answer, McpError) or answer.error is not None
+        sent = self._sent.get(id) or (origin if failed else None)
+        if sent is not None:
+            if not sent.answer.done():
+                sent.answer.set_result(answer)
+        elif failed and type(id) is not int and self._is_about_a_request(answer):
+            self._strays.append(answer)
+            self._place_strays()
+
+    def _is_about_a_request(self, answer: Response | McpError) -> bool:
+        if isinstance(answer, McpError) or not self.agreed:
+            return True
+        return type(from_wire(answer.error or {}, self.revision)) in (ParseError, InvalidRequestError)
+
+    def _place_strays(self) -> None:
+        """A failure that names no request belongs to one of those that are still unanswered when the others are."""
+        waiting = self._waiting()
+        if len(waiting) <= len(self._strays):
+            for sent, answer in zip(waiting, self._strays, strict=False):
+                sent.answer.set_result(answer)
+            self._strays.clear()
+
+    def _waiting(self) -> list[Sent]:
+        return [sent for sent in self._sent.values() if sent.method != LISTEN and not sent.answer.done()]
+
+    def _notice(self, method: str, params: Json, origin: Sent | None) -> None:
+        meta, call = params.get("_meta"), origin.call if origin else None
+        if method == PROGRESS:
+            token = params.get("progressToken")
+            if type(token) is int and (call := self._progress.get(token)):
+                call.tell(method, params)
+        elif method == CANCELLED:
+            id = params.get("requestId")
+            if type(id) in jsonrpc.ID_TYPES and id in self._questions:
+                self._questions[id].cancel()
+            elif (ended := self._find(id)) and ended.method == LISTEN:
+                self._settle(id, Response(id, {}, None), None)
+        elif type(meta) is dict and META["subscription"] in meta:
+            self.host.notice(method, params)
+            if origin := self._find(meta[META["subscription"]]):
+                origin.call.tell(method, params)
+        else:
+            if method == LOG and call is None:
+                listening = [sent.call for sent in self._waiting() if sent.call.log_level]
+                call = listening[0] if len(listening) == 1 else None
+            if call and call.notice and method not in CHANGES:
+                call.tell(method, params)
+            else:
+                self.host.notice(method, params)
+
+    def _find(self, id: object) -> Sent | None:
+        return self._sent.get(id) if type(id) is int else None
+
+    def _take_question(self, request: Request, origin: Sent | None) -> None:
+        if self.revision.asking != "requests":
+            log.warning("Skipped the request %s: %s has no requests from a server", request.method, self.revision.name)
+        elif len(self._questions) >= self.host.limits.waiting_calls:
+            refusal = InternalError("Too many questions are waiting").to_wire(self.revision)
+            self.spawn(self._post(jsonrpc.error(request.id, refusal)))
+        else:
+            causes = [sent.call for sent in ([origin] if origin else self._waiting())]
+            task = self._questions[request.id] = self.spawn(self._answer(request, causes))
+            task.add_done_callback(lambda _: self._questions.pop(request.id, None))
+
+    async def _answer(self, request: Request, causes: list[Call]) -> None:
+        method, revision = request.method, self.revision
+        try:
+            if method == "ping":
+                result: Json = {}
+            else:
+                ask = causes[0].ask if len(causes) == 1 else None
+                with asking(*causes):
+                    result = await (ask or self.host.ask)(method, self.read(method, "params", request.params))
+            data = jsonrpc.result(request.id, converters.outgoing(revision, method, "result", result))
+        except McpError as error:
+            data = jsonrpc.error(request.id, error.to_wire(revision))
+        except Exception:
+            log.exception("The callback for %s failed", method)
+            data = jsonrpc.error(request.id, InternalError(f"The client failed to answer {method}").to_wire(revision))
+        await self._post(data)
+
+
+async def _quietly(work: Coroutine[Any, Any, object]) -> None:
+    try:
+        await work
+    except Exception as error:
+        log.debug("A message that no call waits for failed", exc_info=error)

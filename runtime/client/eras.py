@@ -1,0 +1,71 @@
+"""Remembers how each server wants to be greeted, so that an old one is probed once."""
+
+import os
+import time
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from .transport import Endpoint
+
+Greeting: TypeAlias = Literal["modern", "legacy", "http+sse"]
+
+_LIFETIME = 7 * 86_400
+"""A server that gains the modern era keeps answering the handshake, so only age makes us look again."""
+_MOST = 1000
+
+
+class _Records(msgspec.Struct):
+    format: Literal[1]
+    servers: dict[str, tuple[Greeting, float]]
+
+
+class EraMemory:
+    """In memory, and with a `path` across runs. The file holds digests, since URLs and commands can hold secrets."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self._path = None if path is None else Path(path).expanduser()
+        self._records = _Records(1, {})
+
+    def get(self, endpoint: Endpoint) -> Greeting | None:
+        greeting, since = self._load().get(_key(endpoint), (None, 0.0))
+        return greeting if time.time() - since < _LIFETIME else None
+
+    def set(self, endpoint: Endpoint, greeting: Greeting | None) -> None:
+        if not (key := _key(endpoint)) or greeting == self.get(endpoint):
+            return
+        servers = self._records.servers
+        servers.pop(key, None)
+        if greeting:
+            servers[key] = greeting, time.time()
+        if len(servers) > _MOST:
+            del servers[next(iter(servers))]
+        if self._path:
+            with suppress(OSError):  # Without the file, the next run probes again.
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                draft = self._path.with_name(f"{self._path.name}.{os.getpid()}")
+                draft.write_bytes(msgspec.json.encode(self._records))
+                draft.replace(self._path)
+
+    def _load(self) -> dict[str, tuple[Greeting, float]]:
+        if self._path:
+            with suppress(OSError, ValueError):
+                self._records = msgspec.json.decode(self._path.read_text("utf-8-sig"), type=_Records)
+        return self._records.servers
+
+
+def _key(endpoint: Endpoint) -> str:
+    if endpoint.is_url:
+        # The whole URL, as a gateway puts servers of both eras on one origin.
+        place = endpoint.target
+    elif endpoint.is_command:
+        place = [[*map(os.fspath, endpoint.target)], os.path.abspath(endpoint.cwd or ""), sorted(endpoint.env.items())]
+    else:
+        return ""
+    return sha256(ascii(place).encode()).hexdigest()
+
+
+THIS_PROCESS = EraMemory()

@@ -1,0 +1,61 @@
+"""What goes wrong on the client's side of a call. The errors that a server sends are in `runtime.errors`."""
+
+from collections.abc import Mapping, Sequence
+
+from ..errors import McpError
+
+
+class ConnectError(McpError):
+    """The server could not be reached or started, so the request was not served."""
+
+
+class NegotiationError(ConnectError):
+    """Client and server have no revision that both will use."""
+
+    def __init__(self, ours: Sequence[str], theirs: Sequence[str], detail: str) -> None:
+        super().__init__(f"No protocol revision was agreed: this client speaks {', '.join(ours)}; {detail}")
+        self.client_revisions = tuple(ours)
+        self.server_revisions = tuple(theirs)
+        """Those that the server named, if any."""
+
+
+class HttpError(McpError):
+    """The server, or something in front of it, answered with an HTTP status and no message for the request."""
+
+    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        detail = " ".join(body[:300].decode(errors="replace").split())
+        if "location" in headers:
+            detail = f"a redirect to {headers['location']}, which is not followed"
+        super().__init__(f"The server answered HTTP {status}{': ' if detail else ''}{detail}")
+        self.status = status
+        self.headers = headers
+        self.body = body
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the request's form was refused, as opposed to its credentials or its timing."""
+        return 400 <= self.status < 500 and self.status not in (401, 403, 407, 408, 429)
+
+
+class OutcomeUnknownError(McpError):
+    """The connection broke after the request was sent. The server may or may not have acted on it."""
+
+
+class RequestTimeoutError(McpError, TimeoutError):
+    """No answer came in time, and the request was cancelled."""
+
+
+class InvalidResponseError(McpError):
+    """The server's answer breaks the protocol or one of the client's limits."""
+
+
+class LimitError(McpError):
+    """The request is past one of the client's limits, so it was not sent."""
+
+
+class TaskCancelledError(McpError):
+    """The task was cancelled, so it has no result."""
+
+
+class StaleConnectionError(ConnectError):
+    """The server no longer knows the session or the revision. The request is safe to send on a new connection."""

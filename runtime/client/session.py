@@ -1,0 +1,341 @@
+"""Carries a call through whatever it meets: a new connection, a cached result, questions, a broken stream."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from ...generated import BUILT, load
+from .. import headers as mirror
+from .. import jsonrpc
+from ..errors import (
+    HeaderMismatchError,
+    McpError,
+    MethodNotFoundError,
+    UnsupportedProtocolVersionError,
+    URLElicitationRequiredError,
+)
+from ..tables import Json, Method, Revision
+from . import tools
+from .cache import Cache
+from .call import Call, asking
+from .changes import CHANGES
+from .connection import Connection, Host
+from .eras import EraMemory
+from .errors import ConnectError, InvalidResponseError, OutcomeUnknownError, RequestTimeoutError, StaleConnectionError
+from .negotiation import DISCOVER, Negotiation
+from .questions import ELICIT
+from .transport import Endpoint
+
+CALL_TOOL = "tools/call"
+LIST_TOOLS = "tools/list"
+SET_LEVEL = "logging/setLevel"
+
+_ROUNDS = 1000
+"""Of `input_required` in one call."""
+_PAGES = 100_000
+_READS = frozenset({"ping", "prompts/get", "completion/complete", "tasks/get", "tasks/result", "tasks/list"})
+"""With the cacheable methods, those that change nothing."""
+_UNLISTED = tools.KnownTool()
+
+
+class Session:
+    """Outlives its connections: when one is lost, the next call negotiates another."""
+
+    def __init__(
+        self, endpoint: Endpoint, host: Host, revisions: Sequence[str], memory: EraMemory, connect_timeout: float | None
+    ) -> None:
+        self.endpoint = endpoint
+        self.host = host
+        self.current: Connection | None = None
+        self.log_level: str | None = None
+        self.is_open = False
+        self._revisions = revisions
+        self._memory = memory
+        self._connect_timeout = connect_timeout
+        self._connecting: asyncio.Task[Connection] | None = None
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._cache = Cache(endpoint.limits.message_size)
+        self._tools: dict[str, tools.KnownTool] = {}
+        self._tools_listed = False
+        self._listing = asyncio.Lock()
+
+    async def connection(self) -> Connection:
+        if self.current is not None and not self.current.ended.is_set():
+            return self.current
+        if not self.is_open:
+            raise ConnectError("The client is not open; use it in `async with`")
+        if self._connecting is None or self._connecting.done():
+            self._connecting = asyncio.create_task(self._connect())
+            self._connecting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        connecting = self._connecting
+        await asyncio.wait([connecting])  # Others may wait for it too, so our cancellation is not passed on.
+        if connecting.cancelled():
+            raise ConnectError("The client was closed")
+        return connecting.result()
+
+    async def close(self) -> None:
+        self.is_open = False
+        pending: list[asyncio.Task[Any]] = [*self._retiring]
+        if self._connecting and self._connecting.cancel():
+            pending.append(self._connecting)
+        try:
+            if pending:
+                await asyncio.wait(pending)
+        finally:
+            if self.current:
+                await self.current.close()
+
+    def note(self, method: str) -> None:
+        """Forget what a notification has made stale."""
+        if topic := CHANGES.get(method):
+            self._cache.forget(topic.outdates)
+            if LIST_TOOLS in topic.outdates:
+                self._tools, self._tools_listed = {}, False
+
+    async def perform(self, method: str, params: Json, call: Call) -> Json:
+        """The result of a request, or the task that will bring it."""
+        connection = await self.connection()
+        known = _method(connection.revision, method)
+        if known is None:
+            return await self._unknown(connection.revision, method, params, call)
+        if not known.cacheable or "inputResponses" in params or "requestState" in params:
+            return await self._converse(method, params, call)
+        key, credential, generation = (method, jsonrpc.encode(params)), await self._credential(), self._cache.generation
+        if not call.refresh and (result := self._cache.get(key, credential)) is not None:
+            return result
+        result = await self._send(method, params, call)
+        if result.get("resultType", "complete") != "complete":
+            return await self._converse(method, params, call, result)
+        if generation == self._cache.generation:
+            self._cache.put(key, credential if credential == await self._credential() else None, result)
+        return result
+
+    async def notify(self, method: str, params: Json) -> None:
+        connection = await self.connection()
+        if _method(connection.revision, method) or not _is_standard(method):
+            await connection.notify(method, params)
+
+    async def pages(self, method: str, call: Call) -> AsyncIterator[Json]:
+        params: Json = {}
+        seen: set[str] = set()
+        while True:
+            try:
+                page = await self.perform(method, params, call)
+            except McpError:
+                self._cache.forget([method])  # The cursor may have come from a page that is out of date.
+                raise
+            yield page
+            cursor = page.get("nextCursor")
+            # An empty cursor is a cursor, though a server that repeats it meant the end.
+            if not isinstance(cursor, str) or (not cursor and cursor in seen):
+                return
+            if cursor in seen or len(seen) >= _PAGES:
+                raise InvalidResponseError(f"The pages of {method} do not end: the cursor {cursor!r} leads on for ever")
+            seen.add(cursor)
+            params = {"cursor": cursor}
+
+    async def tool(self, name: object) -> tools.KnownTool:
+        """What the server lists for a tool. The list is fetched once, if the application has not fetched it."""
+        if not isinstance(name, str):
+            return _UNLISTED
+        if name not in self._tools and not self._tools_listed:
+            async with self._listing:
+                if not self._tools_listed:
+                    await self._list_tools()
+        return self._tools.get(name, _UNLISTED)
+
+    async def finish_tool(self, name: object, result: Json) -> Json:
+        if self.current and tools.may_be_wrapped(self.current, result):
+            return (await self.tool(name)).unwrap(result)
+        return result
+
+    async def answer(self, questions: object, call: Call) -> Json:
+        """The `inputResponses` for some `inputRequests`."""
+        if not isinstance(questions, dict) or not all(_is_question(each) for each in questions.values()):
+            raise InvalidResponseError("The server sent malformed inputRequests")
+        ask = call.ask or self.host.ask
+        with asking(call):
+            return {key: await ask(each["method"], each.get("params") or {}) for key, each in questions.items()}
+
+    async def _converse(self, method: str, params: Json, call: Call, result: Json | None = None) -> Json:
+        """Send a request again with the answers that it needs, until it is served (Multi Round-Trip Requests)."""
+        attempt, idle = params, 0
+        for _ in range(_ROUNDS):
+            try:
+                result = result or await self._send(method, attempt, call)
+            except URLElicitationRequiredError as error:
+                if (idle := idle + 1) > 3 or not await self._visit(error, call):
+                    raise
+                continue
+            kind = result.get("resultType", "complete")
+            if kind == "complete" or (kind == "task" and method == CALL_TOOL):
+                return result
+            if kind != "input_required":
+                raise InvalidResponseError(f"The server answered {method} with the unknown resultType {kind!r}")
+            attempt = {key: value for key, value in params.items() if key not in ("inputResponses", "requestState")}
+            if result.get("requestState") is not None:
+                attempt["requestState"] = result["requestState"]
+            if questions := result.get("inputRequests"):
+                attempt["inputResponses"], idle = await self.answer(questions, call), 0
+            else:
+                await asyncio.sleep(min(0.05 * idle, 1))
+                idle += 1
+            result = None
+        raise InvalidResponseError(f"The server still wanted input for {method} after {_ROUNDS} rounds")
+
+    async def _visit(self, error: McpError, call: Call) -> bool:
+        """Whether the user went to the pages that an error names, so that the request can now be served."""
+        pages = error.data.get("elicitations") if isinstance(error.data, dict) else None
+        if isinstance(pages, list) and pages:
+            with suppress(McpError):
+                answers = await self.answer(
+                    {n: {"method": ELICIT, "params": page} for n, page in enumerate(pages)}, call
+                )
+                return all(answer.get("action") == "accept" for answer in answers.values())
+        return False
+
+    async def _send(self, method: str, params: Json, call: Call) -> Json:
+        """Send a request, and again only where the server refused it unread or where twice is as good as once."""
+        repeats, reconnects, relisted = 0, 0, False
+        while True:
+            connection = await self.connection()
+            try:
+                return await self._attempt(connection, method, params, call)
+            except (StaleConnectionError, UnsupportedProtocolVersionError):
+                connection.ended.set()
+                if (reconnects := reconnects + 1) > 2:
+                    raise
+            except HeaderMismatchError:
+                if method != CALL_TOOL or relisted:
+                    raise
+                relisted = True
+                self.note("notifications/tools/list_changed")
+            except OutcomeUnknownError:
+                if (
+                    repeats >= call.repeats
+                    or not self.is_open
+                    or not await self._is_repeatable(connection, method, params)
+                ):
+                    raise
+                await asyncio.sleep(0.25 * repeats)
+                repeats += 1
+
+    async def _attempt(self, connection: Connection, method: str, params: Json, call: Call) -> Json:
+        revision, headers = connection.revision, None
+        if tools.mirrors_headers(connection):
+            known, headers = _method(revision, method), {}
+            if method == CALL_TOOL and (mirrored := (await self.tool(params.get("name"))).mirrored):
+                headers = mirror.for_arguments(revision.headers["param"], mirrored, params.get("arguments"))
+            if known and known.named_by and isinstance(name := params.get(known.named_by), str):
+                headers[revision.headers["name"]] = mirror.encode(name)
+        elif method == CALL_TOOL and revision.tasks == "core" and connection.offers("tasks.requests.tools.call"):
+            support = (await self.tool(params.get("name"))).task_support
+            if support == "required" or (support == "optional" and call.wants_task):
+                params = {"task": {}, **params}
+        result = await connection.request(method, params, call, headers)
+        if method == LIST_TOOLS and isinstance(result.get("tools"), list):
+            studied = tools.study(connection, result["tools"])
+            self._tools.update((tool.definition["name"], tool) for tool in studied)
+            return {**result, "tools": [tool.definition for tool in studied]}
+        return result
+
+    async def _unknown(self, revision: Revision, method: str, params: Json, call: Call) -> Json:
+        """Serve a method that the revision lacks: by other means, not at all, or as a vendor's own."""
+        if method == "ping":
+            await self._send(DISCOVER, {}, call)
+            return {}
+        if method == SET_LEVEL:
+            return {}  # The level goes with each request.
+        if _is_standard(method):
+            raise MethodNotFoundError(f"{revision.name}, which the server speaks, has no method {method}")
+        result = await self._send(method, params, call)
+        return await self._converse(method, params, call, result) if "inputRequests" in result else result
+
+    async def _is_repeatable(self, connection: Connection, method: str, params: Json) -> bool:
+        if method == CALL_TOOL:
+            with suppress(McpError):
+                return (await self.tool(params.get("name"))).is_repeatable
+        known = _method(connection.revision, method)
+        return known is not None and (
+            known.cacheable or known.paginated or method in _READS or method == "resources/read"
+        )
+
+    async def _list_tools(self) -> None:
+        call = Call(LIST_TOOLS)
+        call.refresh = True
+        try:
+            async for _ in self.pages(LIST_TOOLS, call):
+                pass
+        except (ConnectError, OutcomeUnknownError):
+            raise
+        except McpError as error:
+            if error.code is None:
+                return  # Perhaps next time. The call itself will show what is wrong.
+        self._tools_listed = True
+
+    async def _credential(self) -> str | None:
+        auth = self.endpoint.auth
+        if auth is None:
+            return ""
+        return str(await auth.credential_key()) if hasattr(auth, "credential_key") else None
+
+    async def _connect(self) -> Connection:
+        if self.current:
+            retiring = asyncio.create_task(self._retire(self.current))
+            self._retiring.add(retiring)
+            retiring.add_done_callback(self._retiring.discard)
+        try:
+            async with Call("the first message", self._connect_timeout, self.endpoint.auth):
+                connection = await Negotiation(self.endpoint, self.host, self._revisions, self._memory).run()
+                try:
+                    await self._settle_in(connection)
+                except BaseException:
+                    await connection.close()
+                    raise
+        except RequestTimeoutError as error:
+            raise ConnectError(error.message) from None
+        self._cache.forget()
+        self.current, self._tools, self._tools_listed = connection, {}, False
+        return connection
+
+    async def _settle_in(self, connection: Connection) -> None:
+        extension = connection.revision.extensions.get("tasks")
+        if extension and connection.offers(extension.identifier):
+            declared = connection.capabilities
+            connection.capabilities = {
+                **declared,
+                "extensions": {extension.identifier: {}, **declared.get("extensions", {})},
+            }
+        if self.host.capabilities or self.log_level:
+            await connection.watch()
+        if self.log_level and _method(connection.revision, SET_LEVEL) and connection.offers("logging"):
+            with suppress(MethodNotFoundError):
+                await connection.request(SET_LEVEL, {"level": self.log_level}, Call(SET_LEVEL))
+
+    async def _retire(self, connection: Connection) -> None:
+        """Close a connection once the calls that still run on it are done."""
+        while self.is_open and not connection.is_idle:
+            await asyncio.sleep(0.05)
+        await connection.close(patience=0.2)
+
+
+@cache
+def _methods(revision: Revision) -> dict[str, Method]:
+    tables = [revision.methods, *(extension.methods for extension in revision.extensions.values())]
+    return {name: method for table in tables for name, method in table.get("client", {}).items()}
+
+
+def _method(revision: Revision, name: str) -> Method | None:
+    return _methods(revision).get(name)
+
+
+def _is_standard(method: str) -> bool:
+    return any(_method(load(name), method) for name in BUILT)
+
+
+def _is_question(value: object) -> bool:
+    return (
+        isinstance(value, dict) and isinstance(value.get("method"), str) and isinstance(value.get("params") or {}, dict)
+    )

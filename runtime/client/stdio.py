@@ -1,0 +1,121 @@
+"""A server as a child process, with one message a line on its standard streams."""
+
+import asyncio
+import os
+import signal
+import stat
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from shutil import which
+from subprocess import PIPE
+from typing import cast
+
+from ..framing import Lines
+from .errors import ConnectError, LimitError, StaleConnectionError
+from .transport import Endpoint, Lost, Receive, Transport
+
+_LAST_WORDS = 0.2
+"""How long an exit and the end of output wait for each other. A child of the server can hold the pipe for ever."""
+
+
+class Stdio(Transport, asyncio.SubprocessProtocol):
+    kind = "stdio"
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._lines = Lines(endpoint.limits.message_size)
+        self._process: asyncio.SubprocessTransport | None = None
+        self._exited = asyncio.Event()
+        self._signs_of_end = 0
+
+    async def open(self, receive: Receive, lost: Lost) -> None:
+        self._receive, self._lost = receive, lost
+        endpoint = self._endpoint
+        program, *arguments = map(os.fspath, endpoint.target)
+        if sys.platform == "win32":
+            program = which(program) or program  # Finds `npx.cmd` for `npx`.
+        try:
+            await asyncio.get_running_loop().subprocess_exec(
+                lambda: self,
+                program,
+                *arguments,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=endpoint.stderr,
+                env={**os.environ, **endpoint.env},
+                cwd=endpoint.cwd,
+                start_new_session=True,  # So that its own children can be ended with it.
+            )
+        except OSError as error:
+            raise ConnectError(f"Could not start {program}: {error}") from error
+
+    async def send(self, data: bytes, headers: Mapping[str, str] | None = None) -> None:
+        if self._signs_of_end or self._stdin.is_closing():
+            raise StaleConnectionError("The server process has ended")
+        if self._stdin.get_write_buffer_size() > self._endpoint.limits.queued_output:
+            raise LimitError(f"The server has left more than {self._endpoint.limits.queued_output} bytes unread")
+        self._stdin.write(data + b"\n")
+
+    def unread(self) -> bool | None:
+        if sys.platform != "linux" or self._stdin.is_closing():
+            return None
+        import fcntl
+        import termios
+
+        # asyncio gives the child a pipe, and uvloop a socket.
+        descriptor = (self._stdin.get_extra_info("pipe") or self._stdin.get_extra_info("socket")).fileno()
+        question = termios.FIONREAD if stat.S_ISFIFO(os.fstat(descriptor).st_mode) else termios.TIOCOUTQ
+        return any(fcntl.ioctl(descriptor, question, bytes(4)))
+
+    async def close(self, patience: float = 2.0) -> None:
+        if self._process is None:
+            return
+        try:
+            self._stdin.close()
+            await self._exit_within(patience)
+            self._signal(kill=False)
+            await self._exit_within(2.0)
+        finally:
+            self._signal(kill=True)
+            await self._exit_within(2.0)
+            self._process.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+        self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        for line in self._lines.feed(data):
+            self._receive(line)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            for line in self._lines.end():
+                self._receive(line)
+            self._note_end()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        self._note_end()
+
+    def _note_end(self) -> None:
+        self._signs_of_end += 1
+        asyncio.get_running_loop().call_later(_LAST_WORDS if self._signs_of_end == 1 else 0, self._report_end)
+
+    def _report_end(self) -> None:
+        status = self._process.get_returncode() if self._process else None
+        self._lost("the server closed its output" if status is None else f"the server exited with status {status}")
+
+    async def _exit_within(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._exited.wait()
+
+    def _signal(self, kill: bool) -> None:
+        assert self._process is not None
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                self._process.kill()
+            else:
+                os.killpg(self._process.get_pid(), signal.SIGKILL if kill else signal.SIGTERM)

@@ -1,0 +1,198 @@
+"""A conversation over Streamable HTTP: headers, sessions, the GET stream and resumption."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from ...generated import HEADERS
+from .. import headers as mirror
+from .. import jsonrpc
+from ..errors import McpError
+from ..tables import Json
+from .connection import Connection, Host, Sent
+from .errors import ConnectError, HttpError, InvalidResponseError, OutcomeUnknownError, StaleConnectionError
+from .http import EVENT_STREAM, Reply, StreamableHttp, message_in
+
+_RESUMPTIONS = 5
+"""How often in a row a stream may fail to resume before it counts as lost."""
+
+
+class Position(Struct):
+    """How far an event stream was read."""
+
+    event_id: str = ""
+    delay: float | None = None
+    """What the server asked for between connections, in seconds."""
+    failures: int = 0
+
+    async def pause(self) -> None:
+        backoff = min(0.05 * 3 ** min(self.failures, 6), 30)
+        await asyncio.sleep(backoff if self.delay is None else max(self.delay, backoff if self.failures else 0))
+        self.failures += 1
+
+
+class HttpConnection(Connection):
+    transport: StreamableHttp
+
+    def __init__(self, transport: StreamableHttp, host: Host) -> None:
+        super().__init__(transport, host)
+        self._session: str | None = None
+        self._watching: asyncio.Event | None = None
+
+    async def watch(self) -> None:
+        if self.revision.opening != "handshake":
+            return
+        if self._watching is None:
+            self._watching = asyncio.Event()
+            self.spawn(self._watch(self._watching))
+        # A server drops what it sends while the stream is not open. Some send no headers until their first event.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.5):
+                await self._watching.wait()
+
+    def _headers(self, method: str | None = None) -> dict[str, str]:
+        revision = self.revision
+        headers = {HEADERS["session"]: self._session} if self._session else {}
+        if "version_header" in revision.features and method != "initialize":
+            headers[revision.headers["version"]] = revision.name
+        if method and "routing_headers" in revision.features:
+            headers[revision.headers["method"]] = mirror.encode(method)
+        return headers
+
+    async def _carry(self, data: bytes, sent: Sent, params: Json, headers: dict[str, str] | None) -> None:
+        headers = {**self._headers(sent.method), **headers} if headers else self._headers(sent.method)
+        reply = await self.transport.send(data, headers)
+        if sent.method == "initialize" and reply.status < 300:
+            self._session = reply.headers.get(HEADERS["session"])
+        if reply.is_stream:
+            await self._follow(reply, sent)
+        elif reply.status >= 300:
+            self._refuse(reply, sent)
+        elif reply.body:
+            self.receive(reply.body, sent)
+        if not sent.answer.done():
+            shown = reply.body[:200].decode(errors="replace") or "no message"
+            raise InvalidResponseError(f"The server answered {sent.method} with HTTP {reply.status} and {shown}")
+
+    async def _post(self, data: bytes, method: str | None = None) -> None:
+        reply = await self.transport.send(data, self._headers(method))
+        reply.close()
+        if reply.status >= 300:
+            raise self._stale(reply) if self._lost_session(reply) else reply.error()
+
+    def _refuse(self, reply: Reply, sent: Sent) -> None:
+        """Settle a request that got an error status: with the error in the body, if that is what counts."""
+        error, answer = reply.error(), jsonrpc.parse(reply.body, self.host.limits)
+        response = answer if isinstance(answer, jsonrpc.Response) and answer.error is not None else None
+        is_ours = response is not None and response.id == sent.id
+        if self.agreed and not is_ours and self.revision.opening == "per-request" and reply.status in (400, 404, 405):
+            raise self._stale(reply)  # Whatever answers there now may be of the other era.
+        if self._lost_session(reply) and not (is_ours and b"session" not in reply.body.lower()):
+            raise self._stale(reply)
+        if response is None or not (error.is_refusal or (is_ours and self.agreed and reply.status == 500)):
+            raise error
+        sent.answer.set_result(response)
+
+    def _lost_session(self, reply: Reply) -> bool:
+        # The specification says 404; older releases of the official SDKs say 400.
+        says_so = reply.status == 404 or (reply.status == 400 and b"session id" in reply.body.lower())
+        return self._session is not None and says_so
+
+    def _stale(self, reply: Reply) -> StaleConnectionError:
+        self.ended.set()
+        return StaleConnectionError(reply.error().message)
+
+    async def _follow(self, reply: Reply, sent: Sent) -> None:
+        """Read a request's stream up to its answer, through as many connections as it takes."""
+        position = Position()
+        while True:
+            try:
+                with suppress(OutcomeUnknownError):
+                    await self._read(reply, position, sent)
+                if sent.answer.done():
+                    return
+                reply = await self._resume(position)
+            except (ConnectError, HttpError, OutcomeUnknownError) as error:
+                raise OutcomeUnknownError(f"The outcome of {sent.method} is unknown: {error}") from error
+
+    async def _resume(self, position: Position) -> Reply:
+        if not position.event_id or self.revision.opening != "handshake":
+            raise OutcomeUnknownError("its stream ended before the answer came")
+        while True:
+            await position.pause()
+            try:
+                return await self._get(position)
+            except (ConnectError, HttpError, OutcomeUnknownError) as error:
+                if position.failures >= _RESUMPTIONS or self.ended.is_set() or _is_final(error):
+                    raise
+
+    async def _get(self, position: Position) -> Reply:
+        headers = {**self._headers(), "Accept": EVENT_STREAM}
+        if position.event_id:
+            headers[HEADERS["resume"]] = position.event_id
+        reply = await self.transport.request("GET", headers)
+        if not reply.is_stream:
+            raise reply.error()
+        return reply
+
+    async def _read(self, reply: Reply, position: Position, sent: Sent | None) -> None:
+        events = reply.events()
+        try:
+            async for event in events:
+                position.event_id, position.failures = event.id or position.event_id, 0
+                if event.retry is not None:
+                    position.delay = event.retry / 1000
+                if data := message_in(event):
+                    self.receive(data, sent)
+                if sent is not None and sent.answer.done():
+                    self.spawn(_drain(reply, events))
+                    return
+        except BaseException:
+            reply.close()
+            raise
+        reply.close()
+
+    async def _watch(self, opened: asyncio.Event) -> None:
+        position, has_worked = Position(), False
+        while not self.ended.is_set():
+            try:
+                reply = await self._get(position)
+                opened.set()
+                has_worked, position.failures = True, min(position.failures, 3)
+                await self._read(reply, position, None)
+            except McpError as error:
+                opened.set()
+                if isinstance(error, HttpError) and error.status != 409 and _is_final(error):
+                    if has_worked and position.event_id and error.status != 404:
+                        position.event_id = ""  # It is too late to resume; start afresh.
+                    elif has_worked:
+                        self.ended.set()
+                    else:
+                        return
+            await position.pause()
+
+    def _cancel(self, id: int) -> None:
+        if "cancel_by_disconnect" not in self.revision.features:
+            super()._cancel(id)
+
+    async def _leave(self, patience: float) -> None:
+        if self._session:
+            with suppress(Exception):
+                async with asyncio.timeout(patience):
+                    (await self.transport.request("DELETE", self._headers())).close()
+
+
+def _is_final(error: McpError) -> bool:
+    return isinstance(error, HttpError) and error.status < 500 and error.status not in (408, 429)
+
+
+async def _drain(reply: Reply, events: AsyncIterator[object]) -> None:
+    """Wait briefly for the end of a stream, so that its connection can carry another request."""
+    try:
+        async with asyncio.timeout(1):
+            async for _ in events:
+                pass
+    finally:
+        reply.close()

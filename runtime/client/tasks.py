@@ -1,0 +1,112 @@
+"""A tool call that goes on at the server, as a core task or as one of the tasks extension."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+
+from ...generated import types
+from ..errors import McpError, from_wire
+from ..tables import Json
+from .call import Call
+from .errors import InvalidResponseError, TaskCancelledError
+from .reading import typed
+from .session import CALL_TOOL, Session
+
+_POLL_MS = 500
+
+
+class TaskStatus(Struct, frozen=True):
+    status: str
+    """`working`, `input_required`, `completed`, `failed` or `cancelled`."""
+    message: str | None = None
+
+
+def task_in(result: Json) -> Json | None:
+    """The task that a server sent in place of a result."""
+    task = result if result.get("resultType") == "task" else None if "content" in result else result.get("task")
+    if task is not None and not (isinstance(task, dict) and isinstance(task.get("taskId"), str)):
+        raise InvalidResponseError("The server sent a task without an id")
+    return task
+
+
+class Task:
+    """Its `id` can be stored and given to `Client.task` later. It is `None` if the server answered at once."""
+
+    def __init__(
+        self,
+        session: Session,
+        new_call: Callable[..., Call],
+        id: str | None,
+        tool: object = None,
+        result: Json | None = None,
+    ) -> None:
+        self.id = id
+        self._session = session
+        self._new_call = new_call
+        self._tool = tool
+        self._result = result
+        self._answered: set[str] = set()
+        self.origin: Call | None = None
+        """The call that started it, kept so that its progress still finds a callback."""
+
+    async def status(self) -> TaskStatus:
+        if self.id is None:
+            return TaskStatus("completed")
+        async with self._new_call("tasks/get") as call:
+            task = await self._send("tasks/get", call)
+        return TaskStatus(str(task.get("status")), task.get("statusMessage"))
+
+    async def result(self, **options: Any) -> "types.CallToolResult":
+        """Wait for the result, and answer the task's questions. The task goes on if the wait is given up."""
+        async with self._new_call(CALL_TOOL, **options) as call:
+            return typed(await self.outcome(call), types.CallToolResult)
+
+    async def cancel(self) -> None:
+        if self.id is not None:
+            async with self._new_call("tasks/cancel") as call:
+                await self._send("tasks/cancel", call)
+
+    async def outcome(self, call: Call) -> Json:
+        """The result as a plain value."""
+        if self._result is None:
+            connection = await self._session.connection()
+            result = await (self._collect(call) if connection.revision.tasks == "core" else self._poll(call))
+            self._result = connection.read(CALL_TOOL, "result", result)
+        return await self._session.finish_tool(self._tool, self._result)
+
+    async def _collect(self, call: Call) -> Json:
+        try:
+            return await self._send("tasks/result", call)
+        except McpError as error:
+            if error.code is not None:
+                with suppress(McpError):
+                    error = self._cancelled() if (await self.status()).status == "cancelled" else error
+            raise error from None
+
+    async def _poll(self, call: Call) -> Json:
+        while True:
+            task = await self._send("tasks/get", call)
+            status, result, error = task.get("status"), task.get("result"), task.get("error")
+            if status == "completed" and isinstance(result, dict):
+                return result
+            if status == "failed" and isinstance(error, dict):
+                raise from_wire(error, (await self._session.connection()).revision, CALL_TOOL)
+            if status == "cancelled":
+                raise self._cancelled()
+            if status not in ("working", "input_required"):
+                raise InvalidResponseError(f"The task {self.id} is {status}, and the server sent no outcome")
+            asked = task.get("inputRequests")
+            if isinstance(asked, dict) and (new := {key: asked[key] for key in asked if key not in self._answered}):
+                await self._send("tasks/update", call, inputResponses=await self._session.answer(new, call))
+                self._answered.update(new)
+            interval = task.get("pollIntervalMs")
+            await asyncio.sleep(max(interval if isinstance(interval, int | float) else _POLL_MS, 10) / 1000)
+
+    async def _send(self, method: str, call: Call, **params: Json) -> Json:
+        return await self._session.perform(method, {"taskId": self.id, **params}, call)
+
+    def _cancelled(self) -> TaskCancelledError:
+        return TaskCancelledError(f"The task {self.id} was cancelled")
