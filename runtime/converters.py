@@ -47,7 +47,12 @@ def spell(place: Place) -> str:
 
 
 def outgoing(
-    revision: Revision, method: str, part: Part, value: Json, losses: list[Loss] | None = None, about: Json | None = None
+    revision: Revision,
+    method: str,
+    part: Part,
+    value: Json,
+    losses: list[Loss] | None = None,
+    about: Json | None = None,
 ) -> Any:
     """Fit a value of the shared shape to a revision, or raise `ConversionError`.
 

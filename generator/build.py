@@ -1,0 +1,137 @@
+"""Turns the spec folders into the text of every generated file."""
+
+import multiprocessing
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import matrix, models, output, shapes, tables
+from .catalog import Catalog
+from .converters import Planner
+from .history import History
+from .problems import read_text
+from .project import Project
+from .protocol import Protocol
+from .render import environment, format_python, render
+from .rules import demand
+from .shared_shape import SharedShape
+
+PACKAGE = Path(__file__).parent.parent
+
+
+@dataclass
+class Job:
+    """One file to render, in a form that can go to another process."""
+
+    path: str
+    template: str
+    values: dict[str, Any]
+    prepared: models.Prepared | None = None
+
+
+def build(project: Project) -> dict[str, str]:
+    """Write a project's output folder, and return what differed."""
+    return output.write(project.output, files(project))
+
+
+def files(project: Project) -> dict[str, str]:
+    """The text of each file of the output folder. Nothing is written."""
+    catalog = Catalog(project.spec)
+    advertised = catalog.select(project.revisions)
+    built = list(catalog.revisions) if project.revisions == "all" else advertised
+    history = History(catalog)
+    demand(history.changes, history.revisions)
+    made = _run(_jobs(history, built, advertised), project.templates)
+    if project.settings.runtime:
+        made = {f"generated/{name}": text for name, text in made.items()}
+        for path in (PACKAGE / "__init__.py", *sorted((PACKAGE / "runtime").rglob("*.py"))):
+            made[path.relative_to(PACKAGE).as_posix()] = read_text(path)
+    return {name: output.MARK + text for name, text in sorted(made.items())}
+
+
+def _jobs(history: History, built: list[str], advertised: list[str]) -> list[Job]:
+    shared = SharedShape(history)
+    user_data = sorted(history.alignment.user_data)
+    rows = {
+        title: {name: "".join("x" if r in held else "-" for r in history.revisions) for name, held in found.items()}
+        for title, found in matrix.holders(history).items()
+    }
+    shared_set = models.ModelSet(shared.definitions, user_data, _describer(history, shared, None), shared.defaults)
+    summary = "The shape that handlers and callers see: the newest revision, plus what only older ones have."
+    jobs = [
+        Job("__init__.py", "index.py", tables.index_values(history, built, advertised)),
+        Job("matrix.py", "matrix.py", {"tables": rows}),
+        Job(
+            "types.py",
+            "models.py",
+            {"summary": summary, "root": "..", "aliases": shared.aliases},
+            models.prepare(shared_set),
+        ),
+    ]
+
+    def package(protocol: Protocol, title: str, describe: Callable[[str], str | None]) -> None:
+        own = shapes.renamed(protocol.definitions, protocol.own_names)
+        places = [f"{protocol.own_names.get(n, n)}.{key}" for n, _, key in (p.partition(".") for p in user_data)]
+        values = {"summary": f"The exact types of {title}.", "root": "...", "aliases": {}}
+        jobs.append(Job(f"{protocol.package}/__init__.py", "package.py", {"summary": f"The types of {title}."}))
+        prepared = models.prepare(models.ModelSet(own, places, describe))
+        jobs.append(Job(f"{protocol.package}/models.py", "models.py", values, prepared))
+
+    for name in built:
+        protocol = history.revisions[name]
+        package(protocol, f"revision {name}", _describer(history, shared, protocol))
+        jobs.append(Job(f"{protocol.package}/table.py", "table.py", tables.revision_values(history, name, shared)))
+        writers, readers = (Planner(history, name, reading) for reading in (False, True))
+        plans = {
+            key: {"functions": p.functions, "table": p.table}
+            for key, p in dict(writers=writers, readers=readers).items()
+        }
+        jobs.append(Job(f"{protocol.package}/converters.py", "converters.py", {"revision": name, **plans}))
+    for name, extension in history.extensions.items():
+        if any(name in history.revisions[revision].prose.extensions for revision in built):
+            text = f"In the {name} extension. {extension.entry.prose.reference}"
+            package(extension, f"the {name} extension", lambda place, text=text: None if "." in place else text)  # type: ignore[misc]
+            jobs.append(Job(f"{extension.package}/table.py", "extension.py", tables.extension_values(extension)))
+    return jobs
+
+
+def _describer(history: History, shared: SharedShape, own: Protocol | None) -> Callable[[str], str | None]:
+    """Docstrings say which revisions have a thing, and link to it."""
+    stable = {name: first for first, name in own.own_names.items()} if own else {}
+
+    def describe(place: str) -> str | None:
+        name, dot, key = place.partition(".")
+        first = stable.get(name, name)
+        having = [revision for revision in history.revisions if revision in shared.holders[first + dot + key]]
+        if not having:
+            return None
+        protocol = own or history.revisions[having[-1]]
+        deprecated = " Deprecated." * (first + dot + key in protocol.prose.deprecated.types)
+        if key:
+            partial = own is None and set(having) != shared.holders[first]
+            return f"{history.span(having)}.{deprecated}" if partial or deprecated else None
+        named = first in protocol.definitions and not getattr(protocol.definitions[first], "inline", False)
+        anchor = protocol.own_names.get(first, first).lower() if named else ""
+        link = protocol.prose.reference.replace("{revision}", protocol.name).replace("{anchor}", anchor).rstrip("#")
+        return f"{history.span(having)}.{deprecated} {link}"
+
+    return describe
+
+
+def _run(jobs: list[Job], templates: Path | None) -> dict[str, str]:
+    jobs.sort(key=lambda job: -len(job.prepared.extras) if job.prepared else 0)
+    method = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context(method)) as pool:
+        texts = pool.map(_render, jobs, [templates] * len(jobs))
+        return {job.path: text for job, text in zip(jobs, texts, strict=True)}
+
+
+def _render(job: Job, templates: Path | None) -> str:
+    values = job.values
+    if job.prepared:
+        body, imports = models.generate(job.prepared)
+        values = {**values, "body": body, "imports": imports}
+    return format_python(render(environment(templates), f"protocol/{job.template}.j2", **values), job.path)

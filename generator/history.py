@@ -1,0 +1,140 @@
+"""All revisions together: loaded in order under stable names, aligned, and compared with their neighbours."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from . import shapes
+from .alignment import Alignment
+from .catalog import Catalog, Entry
+from .changes import Change, compare
+from .problems import Problem
+from .protocol import Protocol, Unresolved, corrected, derive
+from .rules import attach
+from .shapes import Definitions, Record, Ref
+
+
+class History:
+    def __init__(self, catalog: Catalog, sources: list[tuple[Entry[Any], Definitions]] | None = None) -> None:
+        self.catalog = catalog
+        self.revisions: dict[str, Protocol] = {}
+        before = None
+        for entry, given in sources or [(entry, catalog.definitions(entry)) for entry in catalog.revisions.values()]:
+            protocol = _derived(entry, given)
+            before = self.revisions[entry.name] = corrected(_stable(before, protocol) if before else protocol)
+
+    @cached_property
+    def extensions(self) -> dict[str, Protocol]:
+        entries = self.catalog.extensions
+        for protocol in self.revisions.values():
+            for name in set(protocol.prose.extensions) - entries.keys():
+                raise Problem(f"{protocol.entry.path}: there is no extension {name!r} in the spec folder")
+        return {name: corrected(_derived(entry, self.catalog.definitions(entry))) for name, entry in entries.items()}
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        return Alignment(list(self.revisions.values()))
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        """Every difference between neighbours, with the rules that apply to it."""
+        return [
+            change
+            for old, new in pairwise(self.revisions)
+            for change in attach(compare(self.alignment, old, new), self.revisions[new])
+        ]
+
+    def rank(self, revision: str) -> int:
+        return list(self.revisions).index(revision)
+
+    def features(self, revision: str) -> list[str]:
+        protocol = self.revisions[revision]
+        for name in protocol.prose.features.keys() - self.catalog.features.keys():
+            raise Problem(f"{protocol.entry.path}: the feature {name!r} is not in features.toml")
+        return [
+            name
+            for name, feature in self.catalog.features.items()
+            if protocol.prose.features.get(name, feature.method in protocol.methods or protocol.has(feature.type or ""))
+        ]
+
+    def span(self, names: list[str]) -> str:
+        """Some revisions in words, which stay true when a revision that changes nothing here is added."""
+        order = list(self.revisions)
+        if names == order[order.index(names[0]) :]:
+            return f"Since {names[0]}"
+        if len(names) > 2 and names == order[order.index(names[0]) :][: len(names)]:
+            return f"From {names[0]} to {names[-1]}"
+        return f"In {' and '.join(names)}"
+
+
+def _derived(entry: Entry[Any], definitions: Definitions) -> Protocol:
+    try:
+        return derive(entry, definitions)
+    except Unresolved as error:
+        raise Problem(f"{entry.path} (revision {entry.name}): {error.name}: {error}") from None
+
+
+def _stable(before: Protocol, protocol: Protocol) -> Protocol:
+    """Give definitions and fields the names that they had before."""
+    names = {own: stable for stable, own in before.own_names.items() if own in protocol.definitions}
+    names = {own: stable for own, stable in names.items() if stable not in protocol.definitions}
+    # A renamed field hides the definitions under it, and a rule may call its type by either name: so go round twice.
+    for _ in range(2):
+        names |= _renames(before, _with_fields(before, _with_names(protocol, names)))
+    return _with_fields(before, _with_names(protocol, names))
+
+
+def _with_names(protocol: Protocol, names: dict[str, str]) -> Protocol:
+    def stable(name: str) -> str:
+        return names.get(name, name)
+
+    methods = {
+        name: replace(
+            m, definition=stable(m.definition), params=stable(m.params), results=tuple(map(stable, m.results))
+        )
+        for name, m in protocol.methods.items()
+    }
+    definitions = shapes.renamed(protocol.definitions, names) if names else protocol.definitions
+    return Protocol(protocol.entry, definitions, methods, {old: own for own, old in names.items()})
+
+
+def _with_fields(before: Protocol, protocol: Protocol) -> Protocol:
+    definitions = dict(protocol.definitions)
+    rules = [rule for rule in protocol.prose.rules if rule.op == "rename"]
+    for name, record in protocol.definitions.items():
+        if isinstance(record, Record) and isinstance(old := before.definitions.get(name), Record):
+            keys = {}
+            for key, field in old.fields.items():
+                wire = field.wire or key
+                for rule in rules:
+                    if rule.type in (None, name, protocol.own_names.get(name)) and rule.field in (key, wire):
+                        wire = str(rule.to)
+                if wire != key and wire in record.fields and wire not in old.fields:
+                    keys[wire] = key
+            if keys:
+                fields = {keys.get(k, k): replace(f, wire=k) if k in keys else f for k, f in record.fields.items()}
+                definitions[name] = replace(record, fields=fields)
+    return replace(protocol, definitions=definitions)
+
+
+def _renames(old: Protocol, new: Protocol) -> dict[str, str]:
+    """New names that stand exactly where a name that is gone stood."""
+    pairs = {(m.definition, new.methods[name].definition) for name, m in old.methods.items() if name in new.methods}
+    for *_, slot in Alignment([old, new]).walk(old.name, new.name):
+        candidates = [(m.arms.get(old.name), m.arms.get(new.name)) for m in slot.members]
+        for one, other in [(slot.shapes[old.name], slot.shapes[new.name]), *candidates]:
+            if isinstance(one, Ref | Record) and type(other) is type(one):
+                pairs.add((one.name, other.name))
+
+    def inline(protocol: Protocol, name: str) -> bool:
+        return getattr(protocol.definitions[name], "inline", False)
+
+    moved = [
+        (one, other)
+        for one, other in sorted(pairs)
+        if one not in new.definitions and other not in old.definitions and inline(old, one) == inline(new, other)
+    ]
+    uses = Counter(name for pair in moved for name in pair)
+    return {other: one for one, other in moved if uses[one] == uses[other] == 1}

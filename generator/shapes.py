@@ -1,0 +1,192 @@
+"""The types that a schema can describe, and their one-line notation."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+Bounds: TypeAlias = tuple[tuple[str, Any], ...]
+SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+META = "_meta"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    kind: str
+    """A value of `SCALARS`, or `any` or `never`."""
+    bounds: Bounds = ()
+
+
+@dataclass(frozen=True)
+class Const:
+    value: str | int
+
+
+@dataclass(frozen=True)
+class ListOf:
+    item: "Shape"
+    bounds: Bounds = ()
+
+
+@dataclass(frozen=True)
+class MapOf:
+    item: "Shape"
+
+
+@dataclass(frozen=True)
+class Ref:
+    name: str
+
+
+@dataclass(frozen=True)
+class Union:
+    arms: tuple["Shape", ...]
+
+
+Shape: TypeAlias = Scalar | Const | ListOf | MapOf | Ref | Union
+ANY = Scalar("any")
+
+
+@dataclass(frozen=True)
+class Field:
+    shape: Shape
+    required: bool = False
+    wire: str | None = None
+    """The key on the wire, where a revision renamed the field."""
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """An object with named fields. It is always a definition: one that a schema writes in place is given a name."""
+
+    name: str
+    fields: Mapping[str, Field]
+    inline: bool = False
+
+    @property
+    def tags(self) -> dict[str, str | int]:
+        """The constants that every such object carries."""
+        return {key: f.shape.value for key, f in self.fields.items() if f.required and isinstance(f.shape, Const)}
+
+    @property
+    def required(self) -> set[str]:
+        return {key for key, field in self.fields.items() if field.required}
+
+
+Definition: TypeAlias = Record | Shape
+Definitions: TypeAlias = dict[str, Definition]
+Arm: TypeAlias = Scalar | Const | ListOf | MapOf | Record
+
+
+def union(*shapes: Shape) -> Shape:
+    """The union in its one canonical form: flat, sorted, and without repeats."""
+    flat = {arm for shape in shapes for arm in (shape.arms if isinstance(shape, Union) else [shape])}
+    return flat.pop() if len(flat) == 1 else Union(tuple(sorted(flat, key=write)))
+
+
+def arms(shape: Definition, definitions: Definitions) -> list[Arm]:
+    """What a value of this shape can be, with names followed and unions opened."""
+    match shape:
+        case Ref(name):
+            return arms(definitions[name], definitions)
+        case Union(parts):
+            return list(dict.fromkeys(arm for part in parts for arm in arms(part, definitions)))
+        case _:
+            return [shape]
+
+
+def records(shape: Definition, definitions: Definitions) -> list[Record]:
+    return [arm for arm in arms(shape, definitions) if isinstance(arm, Record)]
+
+
+def transform(shape: Shape, change: Callable[[Shape], Shape]) -> Shape:
+    """Apply `change` to each part of a shape, from the inside out."""
+    match shape:
+        case ListOf(item) | MapOf(item):
+            return change(replace(shape, item=transform(item, change)))
+        case Union(parts):
+            return change(union(*(transform(part, change) for part in parts)))
+        case _:
+            return change(shape)
+
+
+def mentions(definition: Definition) -> Iterator[str]:
+    """The names that a definition refers to directly."""
+    match definition:
+        case Ref(name):
+            yield name
+        case ListOf(item) | MapOf(item):
+            yield from mentions(item)
+        case Union(parts):
+            yield from (name for part in parts for name in mentions(part))
+        case Record(_, fields):
+            yield from (name for field in fields.values() for name in mentions(field.shape))
+
+
+def renamed(definitions: Definitions, names: Mapping[str, str]) -> Definitions:
+    def follow(shape: Shape) -> Shape:
+        return Ref(names.get(shape.name, shape.name)) if isinstance(shape, Ref) else shape
+
+    result: Definitions = {}
+    for old, definition in definitions.items():
+        name = names.get(old, old)
+        if isinstance(definition, Record):
+            fields = {key: replace(f, shape=transform(f.shape, follow)) for key, f in definition.fields.items()}
+            result[name] = Record(name, fields, definition.inline)
+        else:
+            result[name] = transform(definition, follow)
+    return result
+
+
+def write(shape: Definition) -> str:
+    """The notation, a Python expression such as `list[Role | None](maxItems=2)`."""
+    match shape:
+        case Scalar(kind, bounds):
+            return kind + _write_bounds(bounds)
+        case Const(value):
+            return ascii(value)
+        case ListOf(item, bounds):
+            return f"list[{write(item)}]{_write_bounds(bounds)}"
+        case MapOf(item):
+            return f"dict[{write(item)}]"
+        case Ref(name) | Record(name):
+            return name
+        case Union(parts):
+            return " | ".join(map(write, parts))
+
+
+def _write_bounds(bounds: Bounds) -> str:
+    return f"({', '.join(f'{key}={value!a}' for key, value in bounds)})" if bounds else ""
+
+
+def read(text: str) -> Shape:
+    """The shape that `write` gave this text for. Raises `ValueError`."""
+    try:
+        return _read(ast.parse(text, mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise ValueError(f"{text[:200]!r} is not a type") from None
+
+
+def _read(node: ast.expr) -> Shape:
+    match node:
+        case ast.BinOp(left, ast.BitOr(), right):
+            return union(_read(left), _read(right))
+        case ast.Subscript(ast.Name("list"), item):
+            return ListOf(_read(item))
+        case ast.Subscript(ast.Name("dict"), item):
+            return MapOf(_read(item))
+        case ast.Call(bounded, [], keywords) if isinstance(shape := _read(bounded), Scalar | ListOf):
+            return replace(shape, bounds=tuple((str(word.arg), ast.literal_eval(word.value)) for word in keywords))
+        case ast.Name(name):
+            return Scalar(name) if name in (*SCALARS.values(), "any", "never") else Ref(name)
+        case ast.Constant(None):
+            return Scalar("None")
+    value = ast.literal_eval(node)
+    if not isinstance(value, str | int):
+        raise ValueError
+    return Const(value)
+
+
+def pascal(text: str) -> str:
+    words = "".join(c if c.isascii() and c.isalnum() else " " for c in text).split()
+    return "".join(word[0].upper() + word[1:] for word in words)

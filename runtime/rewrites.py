@@ -1,0 +1,271 @@
+"""The operations that rules in `spec/` name and generated converters call.
+
+One that takes `(value, at, c)` returns what stands for the value. One that takes `(owner, key, at, c)` edits `owner`,
+which is the converter's own copy, and nothing below it.
+"""
+
+from collections.abc import Callable
+from string import Template
+from typing import Any
+
+import msgspec
+
+from .converters import Conversion, Place
+from .tables import Converter, Json
+
+ABSENT: Any = object()
+"""Stands for a value that is to be left out."""
+
+_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+_SCHEMA_DATA = ("const", "enum", "default", "examples")
+
+
+def each(convert: Converter, value: Any, at: Place, c: Conversion) -> Any:
+    if type(value) is not list:
+        return value
+    return [new for index, item in enumerate(value) if (new := convert(item, (at, index), c)) is not ABSENT]
+
+
+def each_value(convert: Converter, value: Any, at: Place, c: Conversion) -> Any:
+    if type(value) is not dict:
+        return value
+    return {key: new for key, item in value.items() if (new := convert(item, (at, key), c)) is not ABSENT}
+
+
+def put(owner: Json, key: str, value: Any) -> None:
+    if value is ABSENT:
+        del owner[key]
+    else:
+        owner[key] = value
+
+
+def put_unless_emptied(owner: Json, key: str, value: Any) -> None:
+    put(owner, key, ABSENT if owner[key] and not value else value)
+
+
+def drop(owner: Json, key: str, at: Place, c: Conversion, reason: str, default: Any = ABSENT) -> None:
+    if owner.pop(key) != default:
+        c.lose((at, key), "dropped", reason)
+
+
+def omit(at: Place, c: Conversion, reason: str) -> Any:
+    c.lose(at, "dropped", reason)
+    return ABSENT
+
+
+def new_id() -> str:
+    import uuid
+
+    return str(uuid.uuid4())
+
+
+def replace(value: Any, at: Place, c: Conversion, reason: str, template: Any, known: tuple[str, ...]) -> Any:
+    """Fill in a template. Keys that are not `known` to the protocol are the sender's own, and go along."""
+    fields = value if type(value) is dict else {"value": value}
+
+    def fill(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: new for key, inner in part.items() if (new := fill(inner)) is not ABSENT}
+        if isinstance(part, list):
+            return [new for inner in part if (new := fill(inner)) is not ABSENT]
+        if isinstance(part, str) and part.startswith("$") and part[1:].isidentifier():
+            return fields.get(part[1:], ABSENT)
+        return Template(part).safe_substitute(fields) if isinstance(part, str) else part
+
+    c.lose(at, "rewritten", reason)
+    result = fill(template)
+    if type(result) is dict and type(value) is dict:
+        return {key: inner for key, inner in value.items() if key not in known} | result
+    return result
+
+
+def translate(value: Any, at: Place, c: Conversion, reason: str, table: Json) -> Any:
+    if (key := str(value)) not in table:
+        raise c.refusal(at, reason)
+    c.lose(at, "rewritten", reason)
+    return table[key]
+
+
+def single(value: Any, at: Place, c: Conversion, reason: str) -> Any:
+    """A list's only item; or, for a revision that wants a list, a list of the one value."""
+    if type(value) is list and len(value) != 1:
+        raise c.refusal(at, reason)
+    c.lose(at, "rewritten", reason)
+    return value[0] if type(value) is list else [value]
+
+
+def wrap(value: Any, at: Place, c: Conversion, reason: str, key: str) -> Any:
+    """An object that holds the value; or, for a revision that wants it bare, what the object holds."""
+    if type(value) is dict and key not in value:
+        raise c.refusal(at, reason)
+    c.lose(at, "rewritten", reason)
+    return value[key] if type(value) is dict else {key: value}
+
+
+def pluck(value: Json, at: Place, c: Conversion, reason: str, source: str, columns: dict[str, str]) -> Json:
+    """Turn a list of objects into one list for each of their keys."""
+    rows = value[source]
+    if type(rows) is not list or not all(type(row) is dict and row.keys() >= {*columns.values()} for row in rows):
+        raise c.refusal((at, source), f"each option needs {' and '.join(columns.values())}")
+    c.lose((at, source), "rewritten", reason)
+    rest = {key: inner for key, inner in value.items() if key != source}
+    return rest | {name: [row[column] for row in rows] for name, column in columns.items()}
+
+
+def limit(owner: Json, key: str, at: Place, c: Conversion, reason: str, bounds: Json, flag: str | None) -> None:
+    value = bounded = owner[key]
+    if isinstance(value, list | str):
+        if len(value) < bounds.get("minItems", bounds.get("minLength", 0)):
+            raise c.refusal((at, key), reason)
+        bounded = value[: bounds.get("maxItems", bounds.get("maxLength"))]
+    elif isinstance(value, int | float):
+        bounded = max(bounds.get("minimum", value), min(value, bounds.get("maximum", value)))
+    if bounded != value:
+        c.lose((at, key), "rewritten", reason)
+        owner.update({key: bounded} | ({flag: True} if flag else {}))
+
+
+def mirror(owner: Json, key: str, at: Place, c: Conversion, reason: str, into: str) -> None:
+    """Move a value into a text block, unless one holds it already."""
+    value, blocks = owner.pop(key), owner.get(into, [])
+    c.lose((at, key), "rewritten", reason)
+    if type(blocks) is not list:
+        return
+    text = msgspec.json.encode(value).decode()
+    for block in blocks:
+        if type(block) is dict and type(held := block.get("text")) is str and (held == text or _spells(held, value)):
+            return
+    owner[into] = [*blocks, {"type": "text", "text": text}]
+
+
+def _spells(text: str, value: Any) -> bool:
+    """Whether a text is the value in another layout, or is what the value only wraps."""
+    forms = [value, value["result"]] if type(value) is dict and value.keys() == {"result"} else [value]
+    try:
+        return text in forms or msgspec.json.decode(text) in forms
+    except (ValueError, RecursionError):
+        return False
+
+
+def is_wrapped(schema: Any) -> bool:
+    """Whether an output schema, and so each value of that tool, is wrapped for revisions that allow only objects."""
+    return type(schema) is dict and schema.get("type") != "object"
+
+
+def wrap_output(owner: Json, key: str, at: Place, c: Conversion, reason: str, name: str) -> None:
+    schema = c.about.get("outputSchema") if c.about else None
+    if is_wrapped(schema) or type(owner[key]) is not dict:
+        owner[key] = {name: owner[key]}
+        c.lose((at, key), "rewritten", reason)
+
+
+def wrap_schema(owner: Json, key: str, at: Place, c: Conversion, reason: str, name: str) -> None:
+    if not is_wrapped(schema := owner[key]):
+        return
+    # These stay at the root, so references into them, the usual kind, need no change.
+    kept = ("$schema", "$id", "$defs", "definitions")
+    base = schema.get("$id") if isinstance(schema.get("$id"), str) else ""
+
+    def rebase(reference: str) -> str:
+        document, _, pointer = reference.partition("#")
+        anchor = pointer and not pointer.startswith("/")
+        if document not in ("", base) or anchor or pointer[1:].partition("/")[0] in kept:
+            return reference
+        return f"{document}#/properties/{name}{pointer}"
+
+    inner = _with_references(schema, rebase, root=True)
+    outer = {word: inner.pop(word) for word in kept if word in inner}
+    owner[key] = outer | {"type": "object", "properties": {name: inner}, "required": [name]}
+    c.lose((at, key), "rewritten", reason)
+
+
+def _with_references(schema: Any, rebase: Callable[[str], str], root: bool = False) -> Any:
+    if type(schema) is list:
+        return [_with_references(item, rebase) for item in schema]
+    if type(schema) is not dict or (not root and not str(schema.get("$id", "#")).startswith("#")):
+        return schema
+    result = {}
+    for word, value in schema.items():
+        if word in ("$ref", "$dynamicRef") and isinstance(value, str):
+            result[word] = rebase(value)
+        elif word in _SCHEMA_MAPS and type(value) is dict:
+            result[word] = {name: _with_references(inner, rebase) for name, inner in value.items()}
+        else:
+            result[word] = value if word in _SCHEMA_DATA else _with_references(value, rebase)
+    return result
+
+
+def object_schema(owner: Json, key: str, at: Place, c: Conversion, reason: str) -> None:
+    """Spell the schemas `true` and `false` of top-level properties as objects."""
+    properties = owner[key].get("properties") if type(owner[key]) is dict else None
+    if type(properties) is dict and (names := [name for name, inner in properties.items() if type(inner) is bool]):
+        owner[key] = owner[key] | {"properties": properties | {n: {} if properties[n] else {"not": {}} for n in names}}
+        for name in names:
+            c.lose((((at, key), "properties"), name), "rewritten", reason)
+
+
+def _choices(properties: Any) -> dict[str, dict[str, tuple[Any, Any]]]:
+    """For each multi-select field of a form: the key of each option's yes/no field, with its value and title."""
+    found: dict[str, dict[str, tuple[Any, Any]]] = {}
+    taken = set(properties) if type(properties) is dict else set()
+    for name in sorted(taken):
+        field = properties[name]
+        if type(field) is dict and field.get("type") == "array" and type(items := field.get("items")) is dict:
+            titled = [(row.get("const"), row.get("title")) for row in items.get("anyOf", ()) if type(row) is dict]
+            found[name] = {}
+            for value, title in titled or [(value, value) for value in items.get("enum", ())]:
+                key = f"{name}.{value}"
+                while key in taken:
+                    key += "_"
+                taken.add(key)
+                found[name][key] = (value, title)
+    return found
+
+
+def split(owner: Json, key: str, at: Place, c: Conversion, reason: str) -> None:
+    """Give each option of a multi-select field a yes/no field of its own."""
+    if not (choices := _choices(owner[key])):
+        return
+    fields = {}
+    for name, field in owner[key].items():
+        if name not in choices:
+            fields[name] = field
+            continue
+        c.lose(((at, key), name), "rewritten", reason)
+        for option, (value, title) in choices[name].items():
+            fields[option] = {"type": "boolean", "title": f"{field.get('title', name)}: {title}"}
+            fields[option]["default"] = value in field.get("default", ())
+            if "description" in field:
+                fields[option]["description"] = field["description"]
+    owner[key] = fields
+    if type(owner.get("required")) is list:
+        owner["required"] = [name for name in owner["required"] if name not in choices]
+
+
+def _form(c: Conversion) -> Json:
+    form = c.about.get("requestedSchema") if c.about else None
+    return form if type(form) is dict else {}
+
+
+def fold(owner: Json, key: str, at: Place, c: Conversion) -> None:
+    """Turn the answers to fields that `split` made back into one list."""
+    form = _form(c)
+    if type(owner[key]) is dict and (choices := _choices(form.get("properties"))):
+        answers = owner[key] = dict(owner[key])
+        for name, options in choices.items():
+            if name not in answers and (name in form.get("required", ()) or options.keys() & answers.keys()):
+                usual = form["properties"][name].get("default", ())
+                answers[name] = [v for option, (v, _) in options.items() if answers.pop(option, v in usual) is True]
+
+
+def unfold(owner: Json, key: str, at: Place, c: Conversion, reason: str) -> None:
+    """Turn a list in an answer into the answers to the fields that `split` makes of the question."""
+    if type(owner[key]) is dict and (names := [name for name, value in owner[key].items() if type(value) is list]):
+        choices = _choices(_form(c).get("properties"))
+        answers = owner[key] = dict(owner[key])
+        for name in names:
+            if name not in choices:
+                raise c.refusal(((at, key), name), "an answer cannot be a list")
+            chosen = answers.pop(name)
+            answers.update({option: value in chosen for option, (value, _) in choices[name].items()})
+            c.lose(((at, key), name), "rewritten", reason)

@@ -1,0 +1,88 @@
+"""Unions of models that no constant tells apart, which msgspec cannot decode by itself."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+
+import msgspec
+from msgspec import UNSET, Struct
+
+T = TypeVar("T")
+Picker: TypeAlias = Callable[[Any], Any]
+
+if TYPE_CHECKING:
+    OneOf: TypeAlias = Annotated[T, "untagged"]
+else:
+
+    class OneOf:
+        """`OneOf[A | B]` is `A | B` to a type checker. msgspec sees `Any`, and `Choosing` then picks the arm."""
+
+        def __init__(self, arms):
+            self.arms = arms
+
+        def __class_getitem__(cls, union):
+            return Annotated[Any, cls(get_args(union))]
+
+
+class Choosing(Struct):
+    """The base of models with a `OneOf` field."""
+
+    def __post_init__(self) -> None:
+        for name, pick in _pickers(type(self)):
+            if (value := getattr(self, name)) is not UNSET:
+                setattr(self, name, pick(value))
+
+
+def decode(value: Any, model: Any) -> Any:
+    """`msgspec.convert`, which also picks arms where `model` is a `OneOf` itself, or a list or dict of one."""
+    converted = msgspec.convert(value, model)
+    pick = _picker(model)
+    return pick(converted) if pick else converted
+
+
+@cache
+def _pickers(model: type) -> list[tuple[str, Picker]]:
+    hints = get_type_hints(model, include_extras=True)
+    return [(name, pick) for name, hint in hints.items() if (pick := _picker(hint))]
+
+
+def _picker(hint: Any) -> Picker | None:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Annotated and hasattr(parts[1], "arms"):
+        return partial(_pick, parts[1].arms)
+    inner = next(filter(None, map(_picker, parts)), None)
+    if inner and origin is list:
+        return lambda value: [inner(item) for item in value] if type(value) is list else value
+    if inner and origin is dict:
+        return lambda value: {key: inner(item) for key, item in value.items()} if type(value) is dict else value
+    return inner
+
+
+@cache
+def _keys(model: Any) -> tuple[frozenset[str], frozenset[str]]:
+    """The keys that a model must have on the wire, and all that it can have."""
+    if not (isinstance(model, type) and issubclass(model, Struct)):
+        return frozenset(), frozenset()
+    fields = msgspec.structs.fields(model)
+    tag = {model.__struct_config__.tag_field} - {None}
+    needed = {f.encode_name for f in fields if f.required or get_origin(f.type) is Literal}
+    return frozenset(needed | tag), frozenset({f.encode_name for f in fields} | tag)  # type: ignore[arg-type]
+
+
+def _pick(arms: tuple[Any, ...], value: Any) -> Any:
+    """Of the arms that fit, the one that loses the fewest keys, and then has the fewest to spare."""
+    if isinstance(value, Struct):
+        return value
+    candidates = list(arms)
+    if type(value) is dict:
+        keys = value.keys()
+        candidates = [arm for arm in arms if keys >= _keys(arm)[0]]
+        candidates.sort(key=lambda arm: (len(keys - _keys(arm)[1]), len(_keys(arm)[1])))
+    faults = []
+    for arm in candidates:
+        try:
+            return decode(value, arm)
+        except msgspec.ValidationError as error:
+            faults.append(f": {error}")
+    names = " | ".join(getattr(arm, "__name__", str(arm)) for arm in arms)
+    raise msgspec.ValidationError(f"Expected `{names}`{faults[0] if faults else ''}")
