@@ -25,7 +25,9 @@ class Limits(Struct, frozen=True, kw_only=True):
     tasks: int = 10_000
     """Tasks that are running."""
     records: int = 1_000_000
-    """Tasks, handles, replies and logs of events that a store in memory keeps."""
+    """The sessions, tasks and handles that a store in memory keeps."""
+    replays: int = 10_000
+    """Finished streams, and replies to retries, that are kept in case the client did not get them."""
     queued_output: int = 128 * MIB
     """What may wait for one slow reader."""
     threads: int = 64
@@ -38,7 +40,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     task_lifetime: float = 86_400.0
     handle_lifetime: float = 3600.0
     replay: float = 300.0
-    """How long a broken stream can be resumed."""
+    """How long a broken stream can be resumed, and a retry repeated."""
     shutdown: float = 30.0
     """How long running calls get to finish."""
 

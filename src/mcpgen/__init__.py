@@ -21,14 +21,21 @@ if TYPE_CHECKING:
     from .runtime.client import RequestTimeoutError as RequestTimeoutError
     from .runtime.client import TaskCancelledError as TaskCancelledError
     from .runtime.errors import McpError as McpError
+    from .runtime.errors import ToolError as ToolError
     from .runtime.limits import Limits as Limits
     from .runtime.messages import convert as convert
     from .runtime.oauth import ClientCredentials as ClientCredentials
     from .runtime.oauth import EnterpriseSso as EnterpriseSso
     from .runtime.oauth import JwtBearer as JwtBearer
     from .runtime.oauth import OAuth as OAuth
+    from .runtime.server import Answer as Answer
+    from .runtime.server import Cache as Cache
+    from .runtime.server import Caller as Caller
     from .runtime.server import Context as Context
+    from .runtime.server import Deprecated as Deprecated
     from .runtime.server import Server as Server
+    from .runtime.server import header as header
+    from .runtime.server.auth import Auth as Auth
 
 _MODULES = {"types": ".generated.types", "errors": ".runtime.errors"}
 _NAMES = {
@@ -52,6 +59,13 @@ _NAMES = {
     "OAuth": ".runtime.oauth",
     "Context": ".runtime.server",
     "Server": ".runtime.server",
+    "Answer": ".runtime.server",
+    "Cache": ".runtime.server",
+    "Caller": ".runtime.server",
+    "Deprecated": ".runtime.server",
+    "header": ".runtime.server",
+    "Auth": ".runtime.server.auth",
+    "ToolError": ".runtime.errors",
 }
 
 if not TYPE_CHECKING:

@@ -1,0 +1,62 @@
+"""`mcpgen run`: serve the `server` in a Python file."""
+
+import sys
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import click
+
+from ...runtime.server import options, stdio
+
+EXAMPLES = """\
+examples:
+  mcpgen run server.py
+  mcpgen run server.py --http 8000
+  mcpgen run server.py --http 8000 --workers 4 --store redis://127.0.0.1:6379
+"""
+
+
+# The options are the runtime's, which scaffolded projects use without click.
+@click.command("run", context_settings={"ignore_unknown_options": True}, add_help_option=False)
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def command(arguments: tuple[str, ...]) -> None:
+    """Serve the `server` in a Python file."""
+    parser = ArgumentParser(
+        "mcpgen run", description=command.help, epilog=EXAMPLES, formatter_class=RawDescriptionHelpFormatter
+    )
+    parser.add_argument("file", type=Path, metavar="FILE", help="a file that makes a Server named `server`")
+    chosen = options.parse(parser, arguments)
+    file = chosen.pop("file")
+    if not file.is_file():
+        parser.error(f"there is no file {file}")
+    if chosen["http"] is None:
+        stdio.claim()  # Before the file runs, as it may print.
+    server: Any = getattr(_load(file.resolve()), "server", None)
+    # A project has a copy of the runtime, so its server is not of our class.
+    if not hasattr(server, "run_or_exit"):
+        parser.error(f'{file} has no Server named `server`; add server = Server("name")')
+    server.run_or_exit(chosen)
+
+
+def _load(file: Path) -> ModuleType:
+    """Import a file as Python would: from within its package if it has one, with its neighbours importable."""
+    root, names = file.parent, [file.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, names = root.parent, [root.name, *names]
+    sys.path.insert(0, str(root))
+    name = ".".join(names)
+    if len(names) > 1 and file.suffix == ".py":
+        __import__(name)
+        return sys.modules[name]
+    if name in sys.modules or name in sys.stdlib_module_names or not name.isidentifier():
+        name = "__server__"
+    loader = SourceFileLoader(name, str(file))
+    spec = spec_from_loader(name, loader)
+    assert spec
+    module = sys.modules[name] = module_from_spec(spec)
+    loader.exec_module(module)
+    return module

@@ -1,0 +1,188 @@
+"""One run of a handler, from its request to its outcome."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.json import Encoder
+
+from ..errors import (
+    HeaderMismatchError,
+    InsufficientScopeError,
+    InternalError,
+    McpError,
+    MissingRequiredClientCapabilityError,
+    ToolError,
+)
+from ..tables import Json
+from .exchange import Exchange, Outcome
+from .negotiation import required, supports
+from .questions import Questions, ask_for_handler
+
+if TYPE_CHECKING:
+    from .engine import Engine
+    from .routes import Route
+    from .tasks import Task
+
+log = logging.getLogger("mcpgen")
+
+_canonical = Encoder(order="sorted").encode
+_PER_ROUND = ("_meta", "inputResponses", "requestState")
+
+
+class Call:
+    """It may outlive its request: while it waits for an answer, or as a task."""
+
+    about: Json | None = None
+    """The tool, whose output schema decides how the result is converted."""
+    mirrored: dict[str, tuple[str, ...]] | None = None
+    questions: Questions | None = None
+    task: Task | None = None
+    held: Outcome | None = None
+    """An outcome that came while no request was there to take it."""
+    binding: bytes | None = None
+    state: str | None = None
+    responses: Json | None = None
+    repeated = False
+    """Whether a handler that returned its questions is being run again with the answers."""
+    progress: tuple[Exchange, float] | None = None
+    idle = False
+    """Whether it only waits, so that a shutdown need not wait for it."""
+    started = False
+    cancelled = False
+
+    def __init__(self, engine: Engine, route: Route, exchange: Exchange, params: Json) -> None:
+        self.engine = engine
+        self.route = route
+        self.exchange = exchange
+        self.params = params
+        exchange.call = self
+        engine.calls[self] = engine.loop.create_task(self._run())
+
+    async def _run(self) -> None:
+        outcome: Outcome
+        self.started = True
+        try:
+            if self.cancelled:
+                raise asyncio.CancelledError
+            if "requestState" in self.params or "inputResponses" in self.params:
+                self._take_answers()
+            outcome = await self.engine.invoke(self)
+            if outcome.get("resultType") == "input_required":
+                outcome = await ask_for_handler(self, outcome)
+        except asyncio.CancelledError:
+            outcome = InternalError("The call was cancelled")
+        except (Exception, BaseExceptionGroup, SystemExit) as error:
+            outcome = self._failure(error)
+        try:
+            if self.task:
+                await self.task.finish(outcome)
+            else:
+                self.deliver(outcome)
+        finally:
+            del self.engine.calls[self]
+            self.exchange.call = None
+
+    def deliver(self, outcome: Outcome) -> None:
+        if self.exchange.open:
+            self.exchange.answer(outcome, self.about)
+        else:
+            self.held = outcome
+
+    def cancel(self) -> None:
+        if not self.cancelled:
+            self.cancelled = True
+            # An asyncio task that is cancelled before its first step would skip the clean-up in `_run`.
+            if self.started and (runner := self.engine.calls.get(self)):
+                runner.cancel()
+
+    def bind(self) -> bytes:
+        """What a retry must repeat. It is noted before a handler can change its arguments."""
+        if self.binding is None:
+            self.binding = binding_of(self.exchange, self.params)
+        return self.binding
+
+    def ask(self, method: str, params: Json, key: str | None = None) -> Any:
+        if self.questions is None:
+            self.questions = Questions(self)
+        return self.questions.ask(method, params, key)
+
+    def notify(self, method: str, params: Json) -> bool:
+        return self.task.notify(method, params) if self.task else self.exchange.notify(method, params)
+
+    def log(self, level: str, data: Any, logger: str | None = None) -> bool:
+        revision, least = self.exchange.revision, self.exchange.log_level
+        levels = revision.log_levels
+        if level not in levels:
+            raise ValueError(f"the log level must be one of {', '.join(levels)}, not {level!r}")
+        if levels.index(level) < levels.index(least) if least else "per_request_log_level" in revision.features:
+            return False
+        return self.notify(
+            "notifications/message", {"level": level, "data": data} | ({"logger": logger} if logger else {})
+        )
+
+    def supports(self, name: str) -> bool:
+        exchange = self.exchange
+        if name == "tasks" and exchange.revision.tasks == "core":
+            return "task" in self.params
+        return supports(exchange.revision, exchange.capabilities, name)
+
+    def require(self, names: Iterable[str], subject: str) -> None:
+        if missing := [name for name in names if not self.supports(name)]:
+            data = required(self.exchange.revision, self.exchange.capabilities, missing)
+            message = f"{subject} needs a client that supports {' and '.join(missing)}"
+            raise MissingRequiredClientCapabilityError(message, data)
+
+    def require_scopes(self, scopes: Iterable[str]) -> None:
+        peer = self.exchange.peer
+        # Whoever can start the process or reach into it needs no token (Authorization, "Protocol Requirements").
+        if peer.headers is not None and not (peer.caller.scopes if peer.caller else frozenset()).issuperset(scopes):
+            raise InsufficientScopeError(
+                f"This needs a token with the scope {' '.join(scopes)}", {"scopes": list(scopes)}
+            )
+
+    def check_mirrored(
+        self, mirrored: dict[str, tuple[str, ...]], arguments: Json, exchange: Exchange | None = None
+    ) -> None:
+        from ..headers import matches, value_at
+
+        self.mirrored = mirrored
+        exchange = exchange or self.exchange
+        prefix, headers = exchange.revision.headers.get("param"), exchange.peer.headers
+        if prefix and headers and exchange.peer.routed:
+            for name, path in mirrored.items():
+                header = headers.get((prefix + name).lower().encode())
+                if not matches(None if header is None else header.decode("latin-1"), value_at(arguments, path)):
+                    raise HeaderMismatchError(f"The header {prefix}{name} is missing, or differs from the argument")
+
+    def _take_answers(self) -> None:
+        if self.route.asks_by_result:
+            self.responses = self.params.get("inputResponses")
+            if (sealed := self.params.get("requestState")) is not None:
+                self.state = self.engine.seals.open(sealed, self.bind())
+
+    def _failure(self, error: BaseException) -> Outcome:
+        exchange = self.exchange
+        is_tool = exchange.method == "tools/call"
+        if isinstance(error, BaseExceptionGroup) and error.split(McpError)[1] is None:
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+        if not isinstance(error, McpError):
+            name = self.params.get("name") or self.params.get("uri") or ""
+            log.error("The handler of %s %r failed", exchange.method, str(name)[:200], exc_info=error)
+            subject = f"The tool {name!r}" if is_tool else "The handler"
+            error = (ToolError if is_tool else InternalError)(f"{subject} failed; the server's log has the details")
+        has_no_code = isinstance(error, MissingRequiredClientCapabilityError) and (
+            MissingRequiredClientCapabilityError.__name__ not in exchange.revision.errors
+        )
+        if is_tool and (isinstance(error, ToolError) or has_no_code):
+            return {"content": [{"type": "text", "text": error.message}], "isError": True}
+        return error.with_traceback(None)
+
+
+def binding_of(exchange: Exchange, params: Json) -> bytes:
+    salient = {name: value for name, value in params.items() if value and name not in _PER_ROUND}
+    return _canonical((exchange.owner, exchange.method, salient))

@@ -1,0 +1,134 @@
+"""Runs the application on uvicorn, in one process or in several that share a socket."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import uvicorn
+
+from ...errors import BusyError
+from .guard import ANY_ADDRESS, is_loopback
+
+if TYPE_CHECKING:
+    from ..server import Server
+
+log = logging.getLogger("mcpgen")
+
+NOT_STARTED = 3
+"""The exit status of a worker whose start-up failed."""
+
+
+class Worker(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, server: Server, parent: int | None) -> None:
+        super().__init__(config)
+        self._mcp = server
+        self._parent = parent
+
+    def handle_exit(self, sig: int, frame: Any) -> None:
+        # uvicorn would raise the signal again once it has stopped; a clean stop is exit status 0 here.
+        self.force_exit = self.should_exit and sig == signal.SIGINT and self._parent is None
+        self.should_exit = True
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or (self._parent is not None and os.getppid() != self._parent)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn waits for every response to end, which a stream only does once the engine has drained."""
+        draining = asyncio.create_task(self._mcp.engine().drain())
+        await super().shutdown(sockets)
+        draining.cancel()
+
+
+def serve_http(
+    server: Server, host: str, port: int, workers: int, hosts: Iterable[str], origins: Iterable[str]
+) -> None:
+    own = [] if is_loopback(host) else [host, ANY_ADDRESS]
+    config = uvicorn.Config(
+        server.asgi(hosts=[*([hosts] if isinstance(hosts, str) else hosts), *own], origins=origins),
+        interface="asgi3",
+        lifespan="on",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        # Longer than the clients' and balancers' own, so that it is they who close an idle connection.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=int(server.limits.shutdown) + 5,
+    )
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=config.backlog
+        )
+    except OSError as error:
+        raise BusyError(f"cannot listen on {host} port {port}: {error.strerror or error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    _allow_more_descriptors()
+    address = f"[{host}]" if ":" in host else host
+    print(f"{server.name} serves MCP at http://{address}:{listener.getsockname()[1]}/mcp", file=sys.stderr, flush=True)
+    with listener:
+        if workers == 1:
+            _work(config, server, listener, None)
+        else:
+            _supervise(workers, config, server, listener)
+
+
+def _work(config: uvicorn.Config, server: Server, listener: socket.socket, parent: int | None) -> None:
+    worker = Worker(config, server, parent)
+    with suppress(SystemExit):
+        worker.run([listener])
+    if not worker.started:
+        sys.exit(NOT_STARTED if parent else 1)
+
+
+def _supervise(count: int, config: uvicorn.Config, server: Server, listener: socket.socket) -> None:
+    """Keep `count` workers alive. They are forked, as a server need not be importable by name."""
+    from multiprocessing import get_context
+    from multiprocessing.connection import wait
+
+    def start() -> Any:
+        process = get_context("fork").Process(target=_work, args=(config, server, listener, os.getpid()))
+        process.start()
+        return process
+
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, frame: signals.append(number))
+    first = [start() for _ in range(count)]
+    processes = first.copy()
+    try:
+        while not signals:
+            wait([process.sentinel for process in processes], 0.2)
+            for index, process in enumerate(processes):
+                if process.exitcode == NOT_STARTED and process in first:
+                    sys.exit(1)
+                if process.exitcode is not None and not signals:
+                    log.warning("Worker %d ended with status %d; starting another", process.pid, process.exitcode)
+                    time.sleep(1 if process.exitcode >= 0 else 0)
+                    processes[index] = start()
+    finally:
+        listener.close()
+        for process in processes:
+            process.terminate()
+        for process in processes:
+            process.join(server.limits.shutdown + 15)
+            process.kill()
+
+
+def _allow_more_descriptors() -> None:
+    """The usual soft limit of 1,024 is far below the limits on calls and streams."""
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,222 @@
+"""The response to one HTTP request: JSON if only a reply is sent, else a stream of events."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from ...errors import BusyError, InsufficientScopeError, McpError
+from ...jsonrpc import Id, encode
+from ...tables import Revision
+from ..exchange import Channel, Exchange, Session
+from .asgi import HttpRequest, Receive, Send, accepts, disconnected, respond
+
+if TYPE_CHECKING:
+    from .endpoint import Endpoint
+
+PROMPT = 0.05
+"""A reply that comes within this time needs no watch on the connection."""
+KEEP_ALIVE = 15.0
+RETAINED = 4 * 1024 * 1024
+"""How much of what was written is kept for a resumption. It covers what the network may have swallowed."""
+EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+
+
+def event(data: bytes) -> bytes:
+    return b"event: message\ndata: %b\n\n" % data
+
+
+class Stream(Channel):
+    """In a session, the stream outlives its connection, and a GET with `Last-Event-ID` takes it up again."""
+
+    status = 200
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+    """Those of a response that is not an error."""
+    body: bytes | None = None
+    done = False
+    session: Session | None = None
+    request_id: Id | None = None
+    exchange: Exchange | None = None
+    name: str | None = None
+    """What its event ids start with, once it can be resumed."""
+    count = 0
+    size = 0
+    left = 0.0
+    """When the last connection went."""
+    _events: deque[bytes] | None = None
+    _written = 0
+    backlog = 0
+    _reader: asyncio.Task[None] | None = None
+    _waker: asyncio.Future[bool] | None = None
+    _released = False
+
+    def __init__(self, endpoint: Endpoint, request: HttpRequest) -> None:
+        self._endpoint = endpoint
+        self.caller = request.caller
+        self.method = request.method
+        """That of the JSON-RPC request, or else of the HTTP request."""
+        self._takes_json, self._takes_events = accepts(request.headers.get(b"accept"))
+
+    @property
+    def full(self) -> bool:
+        return self.backlog > 0 and self.backlog > self._endpoint.engine.limits.queued_output
+
+    @property
+    def streams(self) -> bool:
+        return self._takes_events
+
+    @property
+    def attended(self) -> bool:
+        return self._reader is not None
+
+    def send(self, data: bytes) -> None:
+        if not self.done:
+            self.add(event(data))
+
+    def finish(self, data: bytes | None) -> None:
+        if self.done:
+            return
+        if self._events is None and (self._takes_json or not self._takes_events or self.status != 200 or not data):
+            self.body = data
+        elif data is not None:
+            self.add(event(data))
+        self.done = True
+        if self.name:
+            self._endpoint.retire(self)
+        if self._waker:
+            self._wake()
+
+    def refuse(self, data: bytes, error: McpError, revision: Revision | None) -> None:
+        if self._events is None:
+            self.headers, auth = (), self._endpoint.engine.server.auth
+            if isinstance(error, InsufficientScopeError):
+                self.status, self.headers = 403, (auth.challenge(error, True)[1],) if auth else ()
+            elif isinstance(error, BusyError) and not (revision and self.session):
+                # Clients of the older revisions give their session up at an HTTP error, so they get none.
+                self.status, self.headers = 503, ((b"retry-after", b"1"),)
+            else:
+                self.status = revision.statuses.get(error.name_in(revision) or "", 200) if revision else 400
+        self.finish(data)
+
+    def release(self, retry: float) -> None:
+        if self._takes_events and self.session:
+            self.add(b"retry: %d\ndata:\n\n" % (retry * 1000))
+            self._released = True
+
+    def begin(self) -> deque[bytes]:
+        """Settle that the response is a stream."""
+        if self._events is None:
+            self._events = deque()
+            if self.session:
+                # The request's id is in the name, so that any worker can fail the call if this one dies.
+                request = encode(self.request_id).hex() if self.request_id is not None else ""
+                self.name = f"{self._endpoint.engine.workers.new_id()}.{request if len(request) < 200 else ''}"
+                self._endpoint.resumable[self.name] = self
+                if "stream_polling" in self.session.revision.features:
+                    self.add(b"retry: 1000\ndata:\n\n")
+        return self._events
+
+    def add(self, frame: bytes) -> None:
+        events = self.begin()
+        self.count += 1
+        if self.name:
+            frame = b"id: %b.%d\n%b" % (self.name.encode(), self.count, frame)
+        events.append(frame)
+        self.size += len(frame)
+        self.backlog += len(frame)
+        self._wake()
+
+    async def serve(self, receive: Receive, send: Send) -> None:
+        try:
+            if not self.done:
+                await asyncio.sleep(0)
+                if not self.done and self._events is None:
+                    await self._wait(PROMPT)
+        except asyncio.CancelledError:
+            self._leave()
+            raise
+        if self.done and self._events is None:
+            await respond(send, self.status if self.body else 202, self.body or b"", self.headers)
+        else:
+            await self.pump(0, receive, send)
+
+    async def pump(self, seen: int, receive: Receive, send: Send) -> None:
+        """Write all after the first `seen` events, until the stream or the connection ends or another takes over."""
+        reader = self._reader = asyncio.create_task(disconnected(receive))
+        reader.add_done_callback(lambda _: self._wake())
+        self._wake()
+        opened = False
+        try:
+            with suppress(OSError):
+                while self._reader is reader and not reader.done() and not self._token_expired():
+                    if self._events is None and self.done:
+                        return await respond(send, self.status if self.body else 202, self.body or b"", self.headers)
+                    if self._events is not None and not opened:
+                        opened = True
+                        await send({"type": "http.response.start", "status": 200, "headers": [*EVENTS, *self.headers]})
+                    elif seen < self.count:
+                        seen = await self._write(seen, send)
+                    elif self.done or self._released:
+                        break
+                    elif not await self._wait(KEEP_ALIVE) and self._takes_events:
+                        if opened:
+                            await send({"type": "http.response.body", "body": b":\n\n", "more_body": True})
+                        self.begin()
+                await (send({"type": "http.response.body"}) if opened else respond(send, 408))
+        finally:
+            reader.cancel()
+            if self._reader is reader:
+                self._leave()
+
+    async def _write(self, seen: int, send: Send) -> int:
+        events, count = self.begin(), self.count
+        chunk = b"".join(reversed(list(islice(reversed(events), count - seen))))
+        fresh = sum(map(len, islice(reversed(events), count - self._written)))
+        self._written = count
+        try:
+            async with asyncio.timeout(self._endpoint.engine.limits.replay):
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        finally:
+            self.backlog -= fresh
+        # A resumable stream always keeps its last event, which may be the response.
+        kept, room = (1, RETAINED) if self.name else (0, 0)
+        while self.size - self.backlog > room and len(events) > self.count - self._written + kept:
+            self.size -= len(events.popleft())
+        return count
+
+    def _leave(self) -> None:
+        self._reader, self._released, self.left = None, False, time.monotonic()
+        if not self.session and self.exchange:
+            self.exchange.cancel()
+        elif not self._written:
+            # Without an event id the client cannot come back, though the call goes on.
+            self._takes_events = False
+
+    def _token_expired(self) -> bool:
+        """A call may outlast its token, but a stream of notifications may not."""
+        if not (self.caller and self.caller.expires and self.caller.expires < time.time()):
+            return False
+        return self.method in ("GET", "subscriptions/listen")
+
+    async def _wait(self, timeout: float) -> bool:
+        """False if nothing happened in that time."""
+        loop = self._endpoint.engine.loop
+        waker = self._waker = loop.create_future()
+        timer = loop.call_later(timeout, _resolve, waker, False)
+        try:
+            return await waker
+        finally:
+            timer.cancel()
+
+    def _wake(self) -> None:
+        if self._waker:
+            _resolve(self._waker, True)
+
+
+def _resolve(future: asyncio.Future[bool], value: bool) -> None:
+    if not future.done():
+        future.set_result(value)

@@ -1,0 +1,175 @@
+"""Passes an HTTP request to the worker that holds what it names, and the response back, through the store."""
+
+from __future__ import annotations
+
+import asyncio
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ...errors import BusyError, InternalError
+from ...jsonrpc import Id
+from ...tables import Json
+from ..exchange import Caller, error_response
+from ..workers import secret
+from .asgi import Event, HttpRequest, Receive, Send, disconnected, respond
+from .streams import event
+
+if TYPE_CHECKING:
+    from .endpoint import Endpoint
+
+PROBE = 2.0
+"""How often the forwarding worker asks whether the other still has the request."""
+LEASE = 30.0
+"""How long the other goes on without being asked."""
+_CREDENTIALS = (b"authorization", b"cookie", b"proxy-authorization")
+
+
+class Forwarded:
+    """The pieces of a response, as they come from the other worker. `None` says that the rest is lost."""
+
+    def __init__(self) -> None:
+        self.pieces: asyncio.Queue[Json | None] = asyncio.Queue()
+        self.count = 0
+        self.size = 0
+
+
+class Tunnels:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._engine = endpoint.engine
+        self._workers = endpoint.engine.workers
+        self._forwarded: dict[str, Forwarded] = {}
+        self._served: dict[str, tuple[asyncio.Event, float]] = {}
+        """For each request from another worker: the event of its client's leaving, and the end of its lease."""
+        self._workers.handlers |= {
+            "request": self._take,
+            "piece": self._piece,
+            "probe": self._probe,
+            "leave": self._leave,
+        }
+
+    async def forward(self, held: Any, id: Id | None, request: HttpRequest, receive: Receive, send: Send) -> bool:
+        """Serve a request through the worker that made the id `held`. False if that is this one, or none that lives."""
+        worker = None if request.forwarded else self._workers.elsewhere(held)
+        if worker is None or not await self._workers.is_alive(worker):
+            return False
+        try:
+            body = request.body.decode()
+        except UnicodeDecodeError:
+            return False
+        headers = [(name, value) for name, value in request.headers.items() if name not in _CREDENTIALS]
+        parts = request.method, request.path, request.query.decode("latin-1"), _texts(headers), body, request.caller
+        tunnel = secret()
+        forwarded = self._forwarded[tunnel] = Forwarded()
+        leaving = asyncio.create_task(disconnected(receive))
+        leaving.add_done_callback(lambda _: forwarded.pieces.put_nowait(None))
+        try:
+            await self._workers.send(worker, "request", self._workers.id, tunnel, *parts)
+            await self._relay(worker, tunnel, id, send)
+        finally:
+            leaving.cancel()
+            del self._forwarded[tunnel]
+            self._workers.post(worker, "leave", tunnel)
+        return True
+
+    def expire(self) -> None:
+        for left, end in self._served.values():
+            if end < monotonic():
+                left.set()
+
+    async def _relay(self, worker: str, tunnel: str, id: Id | None, send: Send) -> None:
+        forwarded, opened, probed = self._forwarded[tunnel], False, monotonic()
+        while True:
+            try:
+                if monotonic() >= probed + PROBE:
+                    probed = monotonic()
+                    if not await self._workers.is_alive(worker) and forwarded.pieces.empty():
+                        break
+                    self._workers.post(worker, "probe", self._workers.id, tunnel)
+                async with asyncio.timeout(PROBE):
+                    piece = await forwarded.pieces.get()
+            except TimeoutError:
+                continue
+            except BusyError:
+                break
+            if piece is None:
+                break
+            forwarded.size -= len(piece["body"])
+            if not opened:
+                opened = True
+                await send(
+                    {"type": "http.response.start", "status": piece["status"], "headers": _bytes(piece["headers"])}
+                )
+            await send({"type": "http.response.body", "body": piece["body"].encode(), "more_body": piece["more"]})
+            if not piece["more"]:
+                return
+        lost = InternalError("The worker that had the call cannot be reached; whether it had its effect is not known")
+        data = error_response(id, lost, self._engine.negotiator.newest)
+        if opened:
+            await send({"type": "http.response.body", "body": b"" if id is None else event(data)})
+        else:
+            await respond(send, 502, data)
+
+    def _piece(self, tunnel: str, number: int, piece: Json | None) -> None:
+        if forwarded := self._forwarded.get(tunnel):
+            whole = piece and number == forwarded.count and forwarded.size <= self._engine.limits.queued_output
+            forwarded.pieces.put_nowait(piece if whole else None)
+            if piece and whole:
+                forwarded.count += 1
+                forwarded.size += len(piece["body"])
+
+    def _take(
+        self, worker: str, tunnel: str, method: str, path: str, query: str, headers: Any, body: str, caller: Json | None
+    ) -> None:
+        if tunnel not in self._served:
+            self._served[tunnel] = asyncio.Event(), monotonic() + LEASE
+            known = msgspec.convert(caller, Caller) if caller else None
+            request = HttpRequest(
+                method, path, query.encode("latin-1"), dict(_bytes(headers)), body.encode(), known, True
+            )
+            self._engine.spawn(self._serve(worker, tunnel, request))
+
+    async def _serve(self, worker: str, tunnel: str, request: HttpRequest) -> None:
+        left = self._served[tunnel][0]
+        head: Json = {}
+        count = 0
+
+        async def receive() -> Event:
+            await left.wait()
+            return {"type": "http.disconnect"}
+
+        async def send(sent: Event) -> None:
+            nonlocal count
+            if sent["type"] == "http.response.start":
+                head.update(status=sent["status"], headers=_texts(sent["headers"]))
+                # A JSON response goes as one piece, so that it arrives whole or not at all.
+                if b"content-length" in dict(sent["headers"]) or sent["status"] == 204:
+                    return
+            piece = {"body": sent.get("body", b"").decode(), "more": sent.get("more_body", "status" in sent)}
+            count += 1
+            await self._workers.send(worker, "piece", tunnel, count - 1, piece | head if count == 1 else piece)
+
+        try:
+            await self._endpoint.serve(request, receive, send)
+        finally:
+            del self._served[tunnel]
+
+    def _probe(self, worker: str, tunnel: str) -> None:
+        if served := self._served.get(tunnel):
+            self._served[tunnel] = served[0], monotonic() + LEASE
+        else:
+            self._workers.post(worker, "piece", tunnel, -1, None)
+
+    def _leave(self, tunnel: str) -> None:
+        if served := self._served.get(tunnel):
+            served[0].set()
+
+
+def _texts(headers: Any) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+
+
+def _bytes(headers: Any) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]

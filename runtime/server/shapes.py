@@ -1,0 +1,182 @@
+"""JSON Schemas for Python types, and validation against either."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from typing import Any, Protocol, get_args, get_type_hints
+
+import msgspec
+
+from ..jsonrpc import decode
+from ..tables import Json
+
+DEFS = "#/$defs/"
+
+
+class MismatchError(ValueError):
+    """A value does not fit a shape. The message says where."""
+
+
+class Shape(Protocol):
+    schema: Json
+
+    def load(self, value: Any) -> Any:
+        """The Python value for a JSON value."""
+
+    def dump(self, value: Any) -> bytes:
+        """The JSON text of a Python value, checked."""
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "__pydantic_serializer__"):
+        return value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
+    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
+
+
+to_json = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def to_plain(value: Any) -> Any:
+    """Plain JSON values for structs, dataclasses and models."""
+    return decode(to_json(value))
+
+
+class Typed:
+    """A type that msgspec knows: builtins, dataclasses, TypedDicts, structs, enums and literals."""
+
+    def __init__(self, annotation: Any) -> None:
+        self._type = annotation
+        self._check = msgspec.json.Decoder(annotation).decode
+        self.schema = _rooted(msgspec.json.schema(annotation))
+
+    def load(self, value: Any) -> Any:
+        try:
+            return msgspec.convert(value, self._type, str_keys=True)
+        except msgspec.ValidationError:
+            pass
+        try:
+            # JSON Schema counts 2.0 as an integer, and some clients have no other way to write one.
+            return msgspec.convert(_whole(value), self._type, str_keys=True)
+        except msgspec.ValidationError as error:
+            raise MismatchError(str(error)) from None
+
+    def dump(self, value: Any) -> bytes:
+        data = to_json(value)
+        try:
+            self._check(data)
+        except msgspec.ValidationError as error:
+            raise MismatchError(str(error)) from None
+        return data
+
+
+class Modelled:
+    """A type that involves pydantic."""
+
+    def __init__(self, annotation: Any, output: bool = False, prefix: str = "") -> None:
+        self._adapter = pydantic().TypeAdapter(annotation)
+        mode = "serialization" if output else "validation"
+        schema = self._adapter.json_schema(mode=mode, ref_template=f"{DEFS}{prefix}{{model}}")
+        if "$defs" in schema:
+            schema["$defs"] = {prefix + name: each for name, each in schema["$defs"].items()}
+        self.schema = _rooted(schema)
+
+    def load(self, value: Any) -> Any:
+        return self._validated(self._adapter.validate_json, to_json(value))
+
+    def dump(self, value: Any) -> bytes:
+        value = self._validated(self._adapter.validate_python, value)
+        try:
+            data: bytes = self._adapter.dump_json(value, by_alias=True, warnings="error")
+        except ValueError as error:
+            raise MismatchError(str(error)) from None
+        return data
+
+    @staticmethod
+    def _validated(validate: Any, value: Any) -> Any:
+        try:
+            return validate(value)
+        except pydantic().ValidationError as error:
+            problems = (f"{each['msg']} - at `{_path(each['loc'])}`" for each in error.errors()[:10])
+            raise MismatchError("; ".join(problems)) from None
+
+
+class Given:
+    """A JSON Schema that the author wrote. It is passed on whole, and no `$ref` in it is ever fetched."""
+
+    def __init__(self, schema: Json) -> None:
+        import jsonschema_rs
+
+        self.schema = schema
+        try:
+            self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value")
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise ValueError(f"the JSON Schema cannot be used: {getattr(error, 'message', error)}") from None
+
+    def load(self, value: Any) -> Any:
+        try:
+            self._validator.validate(value)
+        except ValueError as error:
+            message, path = getattr(error, "message", error), getattr(error, "instance_path", ())
+            raise MismatchError(f"{message} - at `{_path(path)}`") from None
+        return value
+
+    def dump(self, value: Any) -> bytes:
+        data = to_json(value)
+        self.load(decode(data))
+        return data
+
+
+def shape_of(annotation: Any, output: bool = False) -> Shape:
+    if isinstance(annotation, dict):
+        return Given(annotation)
+    return Modelled(annotation, output) if uses_pydantic(annotation) else Typed(annotation)
+
+
+def pydantic() -> Any:
+    """The library, which is no requirement: it is used only where the author's types have loaded it."""
+    return sys.modules["pydantic"]
+
+
+def uses_pydantic(annotation: Any) -> bool:
+    return "pydantic" in sys.modules and any(map(_is_pydantic, _parts(annotation, set())))
+
+
+def _is_pydantic(part: Any) -> bool:
+    module = (part if isinstance(part, type) else type(part)).__module__
+    return hasattr(part, "__get_pydantic_core_schema__") or module.startswith(("pydantic", "annotated_types"))
+
+
+def _parts(annotation: Any, seen: set[type]) -> Iterator[Any]:
+    """An annotation and all that it is made of."""
+    yield annotation
+    inner = list(get_args(annotation))
+    has_fields = isinstance(annotation, type) and (is_dataclass(annotation) or issubclass(annotation, dict))
+    if has_fields and annotation not in seen:
+        seen.add(annotation)
+        inner += get_type_hints(annotation, localns={annotation.__name__: annotation}, include_extras=True).values()
+    for part in inner:
+        yield from _parts(part, seen)
+
+
+def _rooted(schema: Json) -> Json:
+    """The schema with its top `$ref` written out, as clients look for `type` there."""
+    if "$ref" not in schema:
+        return schema
+    reference, definitions = schema.pop("$ref"), schema.pop("$defs")
+    name = reference.removeprefix(DEFS)
+    root: Json = definitions[name] | schema
+    if to_json(reference) not in to_json(definitions):
+        del definitions[name]
+    return root | {"$defs": definitions} if definitions else root
+
+
+def _whole(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _whole(each) for key, each in value.items()}
+    if type(value) is list:
+        return [_whole(each) for each in value]
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def _path(keys: Any) -> str:
+    return "$" + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)

@@ -1,0 +1,156 @@
+"""Tools: from arguments to a call, and from what it returns to a result."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from functools import reduce
+from operator import or_
+from types import NoneType
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+import msgspec
+
+from ...generated import types
+from ..errors import InvalidParamsError, ToolError
+from ..jsonrpc import decode
+from ..tables import Json
+from .catalog import Item, Options
+from .shapes import Given, MismatchError, Shape, shape_of, to_json, to_plain
+from .signatures import ANNOTATION, Arguments, Handler, arms
+
+if TYPE_CHECKING:
+    from .call import Call
+
+log = logging.getLogger("mcpgen")
+
+TaskSupport: TypeAlias = Literal["optional", "required"] | None
+
+BLOCKS: tuple[type, ...] = get_args(types.ContentBlock)
+_RESULTS = (types.CallToolResult, types.InputRequiredResult)
+
+
+def text(value: str) -> Json:
+    return {"type": "text", "text": value}
+
+
+def checked(value: Any, model: Any) -> Json:
+    """A result as plain JSON. Structs check nothing when they are made, so it is validated here."""
+    result: Json = to_plain(value)
+    msgspec.convert(result, types.InputRequiredResult if isinstance(value, types.InputRequiredResult) else model)
+    return result
+
+
+class Tool(Item):
+    kind = "tool"
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        options: Options,
+        input_schema: Json | None = None,
+        output_schema: Json | None = None,
+        task: TaskSupport = None,
+        asks_first: bool = False,
+    ) -> None:
+        self.handler = handler = Handler(function)
+        self.task = task
+        self.asks_first = asks_first
+        name = options.get("name", handler.name)
+        self.input: Given | Arguments = Arguments(handler) if input_schema is None else Given(input_schema)
+        try:
+            self.output = _output(handler.hints.get("return", Any)) if output_schema is None else Given(output_schema)
+        except TypeError as error:
+            raise TypeError(f"{name} returns a type that JSON cannot carry: {error}") from None
+        definition = {
+            "name": name,
+            "description": handler.description,
+            "inputSchema": {"type": "object"} | self.input.schema,
+            "outputSchema": self.output.schema if self.output else None,
+            "execution": {"taskSupport": task} if task else None,
+        }
+        super().__init__(name, definition, types.Tool, options)
+        self.mirrored: dict[str, tuple[str, ...]] = {}
+        if ANNOTATION.encode() in to_json(self.input.schema):
+            from ..headers import mirrored
+
+            self.mirrored = mirrored(self.input.schema)
+
+    async def run(self, call: Call) -> Json:
+        values = call.params.get("arguments") or {}
+        call.about = self.definition
+        if self.mirrored:
+            call.check_mirrored(self.mirrored, values)
+        if self.scopes or self.deprecated:
+            self.enter(call)
+        if self.task or "task" in call.params:
+            await call.engine.tasks.admit(call, self)
+        if self.requires:
+            call.require(self.requires, self.subject)
+        try:
+            arguments = self.input.load(values)
+        except MismatchError as error:
+            as_result = "argument_errors_as_results" in call.exchange.revision.features
+            kind = ToolError if as_result else InvalidParamsError
+            raise kind(f"Invalid arguments for the tool {self.key!r}: {error}") from None
+        if arguments is values:
+            arguments = self._accepted(values)
+        if self.task and not self.asks_first:
+            await call.engine.tasks.start(call)
+        value = await self.handler(call, arguments)
+        try:
+            result = self._result(value)
+        except (MismatchError, msgspec.ValidationError) as error:
+            log.error("%s returned a value that is not valid: %s", self.subject, error)
+            raise ToolError(f"{self.subject} returned a value that does not fit its schema") from None
+        return self.leave(result) if self.deprecated else result
+
+    def _accepted(self, values: Json) -> Json:
+        """A given schema may allow more than the function takes."""
+        handler = self.handler
+        return {name: value for name, value in values.items() if handler.takes_more or name in handler.parameters}
+
+    def _result(self, value: Any) -> Json:
+        output = self.output
+        if isinstance(value, _RESULTS):
+            result = checked(value, types.CallToolResult)
+            if output and isinstance(value, types.CallToolResult) and not result.get("isError"):
+                if "structuredContent" not in result:
+                    raise MismatchError("the result has no structured content")
+                output.dump(result["structuredContent"])
+            return result
+        if output is None:
+            if value is None:
+                return {"content": []}
+            if type(value) is str:
+                return {"content": [text(value)]}
+            parts = value if isinstance(value, list | tuple) else [value]
+            if not parts and _mentions_blocks(self.handler.hints.get("return")):
+                return {"content": []}
+            if any(isinstance(part, BLOCKS) for part in parts):
+                return checked({"content": [block(part) for part in parts]}, types.CallToolResult)
+        data = output.dump(value) if output else to_json(value)
+        structured = decode(data)
+        return {
+            "content": [text(structured if type(structured) is str else data.decode())],
+            "structuredContent": structured,
+        }
+
+
+def block(value: Any) -> Any:
+    """A content block for any value."""
+    if isinstance(value, BLOCKS):
+        return value
+    return text(value if isinstance(value, str) else to_json(value).decode())
+
+
+def _output(annotation: Any) -> Shape | None:
+    """The shape of a tool's structured output. Text, content blocks and whole results have none."""
+    data = [arm for arm in arms(annotation) if arm is not types.InputRequiredResult and arm is not types.CallToolResult]
+    if all(arm in (str, NoneType, Any, object, list) for arm in data) or any(map(_mentions_blocks, data)):
+        return None
+    return shape_of(reduce(or_, data), output=True)
+
+
+def _mentions_blocks(annotation: Any) -> bool:
+    return annotation in BLOCKS or any(map(_mentions_blocks, get_args(annotation)))

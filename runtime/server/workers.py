@@ -1,0 +1,83 @@
+"""Messages between the workers that share a store.
+
+What cannot leave a process, such as a suspended handler or an open stream, has an id that starts with its worker's.
+"""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..errors import BusyError
+from ..jsonrpc import decode, encode
+from .store import Store
+
+log = logging.getLogger("mcpgen")
+
+EVERYONE = "everyone"
+ID_LENGTH = 16
+
+
+def secret() -> str:
+    """An id that cannot be guessed."""
+    return os.urandom(16).hex()
+
+
+class Workers:
+    def __init__(self, store: Store, backlog: int) -> None:
+        self.id = secret()[:ID_LENGTH]
+        self.handlers: dict[str, Callable[..., object]] = {}
+        """What this worker does with each kind of message."""
+        self._store = store
+        self._outbox: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue()
+        self._room = backlog
+
+    def new_id(self) -> str:
+        return f"{self.id}.{secret()}"
+
+    def elsewhere(self, id: Any) -> str | None:
+        """The other worker that made an id, if one did."""
+        if type(id) is not str or id[ID_LENGTH : ID_LENGTH + 1] != ".":
+            return None
+        worker = id[:ID_LENGTH]
+        return worker if worker != self.id and worker.isascii() and worker.isalnum() else None
+
+    async def is_alive(self, worker: str) -> bool:
+        return await self._store.is_heard(worker)
+
+    async def send(self, to: str, kind: str, *arguments: Any) -> None:
+        """Send to one other worker, or to `EVERYONE` else."""
+        await self._store.publish(to, encode((self.id, kind, arguments)))
+
+    async def announce(self, kind: str, *arguments: Any) -> None:
+        """Have every worker handle a message, this one first."""
+        self.handlers[kind](*arguments)
+        await self.send(EVERYONE, kind, *arguments)
+
+    def post(self, to: str, kind: str, *arguments: Any) -> None:
+        """As `send`, but without waiting on the store. Posts keep their order, and are lost while it is down."""
+        message = encode((self.id, kind, arguments))
+        if self._room > 0:
+            self._room -= len(message)
+            self._outbox.put_nowait((to, message))
+
+    async def deliver_posts(self) -> None:
+        while True:
+            to, message = await self._outbox.get()
+            with suppress(BusyError):
+                await self._store.publish(to, message)
+            self._room += len(message)
+            self._outbox.task_done()
+
+    async def flush(self) -> None:
+        await self._outbox.join()
+
+    def receive(self, message: bytes) -> None:
+        try:
+            sender, kind, arguments = decode(message)
+            if sender != self.id and kind in self.handlers:
+                self.handlers[kind](*arguments)
+        except Exception:
+            log.exception("A message from another worker could not be handled")
