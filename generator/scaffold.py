@@ -18,7 +18,7 @@ from . import distribution, project
 from .build import build
 from .catalog import load_catalog
 from .problems import Problem
-from .render import environment
+from .render import TEMPLATES, environment, render
 
 LONGEST_NAME = 64
 # What shares a virtual environment with the project, beyond what mcpgen itself needs.
@@ -69,12 +69,16 @@ def scaffold(
     """
     names = names_for(folder, kind)
     pin = distribution.pin(generator)
+    try:
+        selected = load_catalog().select(revisions)
+    except Problem as problem:
+        raise click.BadParameter(problem.message, param_hint="--revisions") from None
     shared = {
         "kind": kind,
         "name": names.name,
         "package": names.package,
         "revision_set": revisions,
-        "revisions": load_catalog().select(revisions),
+        "revisions": selected,
         "generator": pin,
         "requirements": distribution.runtime_requirements(),
         "quoted": partial(json.dumps, ensure_ascii=False),  # a JSON string is a TOML one too
@@ -99,14 +103,13 @@ def scaffold(
 
 
 def _render(kind: str, values: Mapping[str, object]) -> dict[str, str]:
-    templates = environment(None)
     chosen = {
-        name.removeprefix(prefix).removesuffix(".j2"): name
-        for prefix in ("project/", f"{kind}/")
-        for name in templates.list_templates(["j2"])
-        if name.startswith(prefix)
+        path.relative_to(folder).as_posix().removesuffix(".j2"): path.relative_to(TEMPLATES).as_posix()
+        for folder in (TEMPLATES / "project", TEMPLATES / kind)
+        for path in folder.rglob("*.j2")
     }
-    return {path: templates.get_template(name).render(values) for path, name in chosen.items()}
+    templates = environment()
+    return {path: render(templates, name, **values) for path, name in chosen.items()}
 
 
 def _refuse_to_overwrite(draft: Path, folder: Path) -> None:
