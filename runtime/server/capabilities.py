@@ -30,7 +30,7 @@ async def describe(call: Call) -> Json:
         if (entry := entry_for(revision, "client", method)) and entry.kind == "request" and entry.capability:
             names.add(entry.capability.partition(".")[0])
     own = {name: _PARTS.get(name, {}) for name in sorted(names) if name in revision.capabilities["server"]}
-    extensions = server.extensions | ({TASKS: {}} if server.runs_tasks else {})
+    extensions: Json = server.extensions | ({TASKS: {}} if server.runs_tasks else {})
     described: Json = {
         "capabilities": own | {"extensions": extensions},
         "serverInfo": server.info,

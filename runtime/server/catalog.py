@@ -54,7 +54,8 @@ class Deprecated(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.stage == "removed":
             return f"{subject} was removed{f' in {self.removal}' if self.removal else ''}.{instead}"
         since = f" since {self.since}" if self.since else ""
-        return f"{subject} is deprecated{since}{f' and will be removed in {self.removal}' if self.removal else ''}.{instead}"
+        removal = f" and will be removed in {self.removal}" if self.removal else ""
+        return f"{subject} is deprecated{since}{removal}.{instead}"
 
 
 class Options(TypedDict, total=False):

@@ -131,7 +131,7 @@ class Context:
         return Handles(engine.store, self.owner, engine.limits.handle_lifetime)
 
     def supports(self, name: str) -> bool:
-        """Whether this request's client has a capability (`sampling.tools`), an extension, or a feature of its revision."""
+        """Whether the client has a capability (`sampling.tools`) or an extension, or its revision a feature."""
         return self._call.supports(name)
 
     def require(self, *names: str) -> None:
@@ -211,11 +211,11 @@ class Context:
         return msgspec.convert(await self.ask("roots/list", key=key), types.ListRootsResult).roots
 
     async def become_task(self) -> bool:
-        """Answer the request with a task and go on in it. False where the client allows none: the call goes on as it is."""
+        """Answer the request with a task and go on in it. False if the client allows none: the call just goes on."""
         return await self._call.engine.tasks.start(self._call)
 
     def release_connection(self, retry: float = 1.0) -> None:
-        """Where the revision has stream polling, close the HTTP connection: the client returns after `retry` seconds."""
+        """Where the revision has stream polling, close the HTTP connection; the client returns in `retry` seconds."""
         exchange = self._call.exchange
         if exchange.open and "stream_polling" in exchange.revision.features:
             exchange.channel.release(retry)

@@ -241,7 +241,8 @@ class Engine:
             call.require(server.required_extensions, "This server")
         if not (server.middlewares or server.telemetry.tracer):
             return call.route.serve(call)
-        context, proceed = Context(call), partial(self._innermost, call)
+        context = Context(call)
+        proceed: Callable[[], Awaitable[Json]] = partial(self._innermost, call)
         for middleware in reversed([server.telemetry.trace] * bool(server.telemetry.tracer) + server.middlewares):
             proceed = partial(middleware, context, proceed)
         return proceed()

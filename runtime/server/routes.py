@@ -51,11 +51,11 @@ class Route:
                 models = import_module(f".{extension.package}", generated.__name__)
         self.params_type = getattr(models, entry.shared_params) if entry else None
         self.result_type = getattr(models, entry.shared_result) if entry and entry.shared_result else None
-        self.asks_by_result = bool(entry and entry.may_ask and revision.asking == "input-required")
+        self.asks_by_result: bool = bool(entry and entry.may_ask and revision.asking == "input-required")
         by_extension = any(method in extension.task_methods for extension in revision.extensions.values())
         self.may_be_task = by_extension or bool(entry and entry.may_be_task)
         self.counter = f"request {revision.name} {method if entry else 'other'}"
-        self.serve = self._handler(engine)
+        self.serve: Serve = self._handler(engine)
         self._headers = {role: name.lower().encode() for role, name in revision.headers.items()}
         self._method = method.encode()
 

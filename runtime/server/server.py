@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, Unpack, cast, get_args, overload
 
 import msgspec
 
@@ -143,7 +143,7 @@ class Server:
             if name in options
         }
         self.runs_tasks |= own.get("task") is not None
-        return _register(function, lambda handler: self.tools.add(Tool(handler, Options(**options), **own)))
+        return _register(function, lambda handler: self.tools.add(Tool(handler, cast(Options, options), **own)))
 
     @overload
     def prompt(self, function: F, /, *, complete: Completers | None = None, **options: Unpack[Options]) -> F: ...
@@ -162,7 +162,7 @@ class Server:
         complete: Completers | None = None,
         **options: Unpack[Options],
     ) -> Callable[[F], F]:
-        """Register a resource, or with `{variables}` a template. It returns text, bytes, data, or `None` for not found."""
+        """Register a resource, or with `{variables}` a template. It returns text, bytes, data, or `None` if absent."""
         if not isinstance(uri, str):
             raise TypeError('a resource needs a URI, as in @server.resource("notes://{name}")')
         catalog = self.templates if "{" in uri else self.resources
@@ -182,7 +182,7 @@ class Server:
         return _decorator(add)
 
     def fallback(self, function: F) -> F:
-        """Serve whatever has no handler with `await function(method, params, ctx)`, on plain JSON of the shared shape."""
+        """Serve what has no handler with `await function(method, params, ctx)`, on plain JSON of the shared shape."""
         self.fallback_handler = function
         self._reroute()
         return function
@@ -203,7 +203,7 @@ class Server:
         return function
 
     def on(self, event: Event) -> Callable[[F], F]:
-        """Call a function at `startup()`, `shutdown()`, `subscribe(ctx, uri)`, `unsubscribe(ctx, uri)` or `session_end(id)`."""
+        """Add a hook: `startup()`, `shutdown()`, `subscribe(ctx, uri)`, `unsubscribe(ctx, uri)`, `session_end(id)`."""
         if event not in self.hooks:
             raise ValueError(f"the events are {', '.join(self.hooks)}, not {event!r}")
         return _decorator(self.hooks[event].append)

@@ -205,7 +205,8 @@ class Stream(Channel):
     async def _wait(self, timeout: float) -> bool:
         """False if nothing happened in that time."""
         loop = self._endpoint.engine.loop
-        waker = self._waker = loop.create_future()
+        waker: asyncio.Future[bool] = loop.create_future()
+        self._waker = waker
         timer = loop.call_later(timeout, _resolve, waker, False)
         try:
             return await waker
