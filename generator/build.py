@@ -18,6 +18,7 @@ from .protocol import Protocol
 from .render import environment, format_python, render
 from .rules import demand
 from .shared_shape import SharedShape
+from .typed_client import emit, snapshot
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -49,6 +50,8 @@ def files(project: Project) -> dict[str, str]:
         made = {f"generated/{name}": text for name, text in made.items()}
         for path in (PACKAGE / "__init__.py", *sorted((PACKAGE / "runtime").rglob("*.py"))):
             made[path.relative_to(PACKAGE).as_posix()] = read_text(path)
+        if project.tools:
+            made |= emit.files(snapshot.read(project.tools), project.templates)
     return {name: output.MARK + text for name, text in sorted(made.items())}
 
 

@@ -17,6 +17,8 @@ class Settings(Table, kw_only=True):
     """The requirement that installs the mcpgen which built the project; its CI reads this."""
     spec: str | None = None
     templates: str | None = None
+    tools: str | None = None
+    """The file with a server's tool list, from which a typed client is built."""
     runtime: bool = True
     """Whether the output also holds a copy of the runtime. mcpgen's own does not."""
 
@@ -39,6 +41,10 @@ class Project:
         return self.root / self.settings.templates if self.settings.templates else None
 
     @property
+    def tools(self) -> Path | None:
+        return (self.root / self.settings.tools).resolve() if self.settings.tools else None
+
+    @property
     def revisions(self) -> str:
         chosen = self.settings.revisions
         return chosen if isinstance(chosen, str) else ",".join(chosen)
@@ -54,6 +60,8 @@ def find(folder: Path) -> Project | None:
                 raise Problem(f"{path}: [tool.mcpgen]: `output` must be a folder inside the project")
             if project.templates and not project.templates.is_dir():
                 raise Problem(f"{path}: [tool.mcpgen]: `templates` names {project.templates}, which is not a folder")
+            if project.tools and (root not in project.tools.parents or project.output in project.tools.parents):
+                raise Problem(f"{path}: [tool.mcpgen]: `tools` must be a file in the project, outside `output`")
             return project
     return None
 

@@ -6,19 +6,31 @@ from pathlib import Path
 import click
 
 from .. import build, output, project
+from ..problems import Problem
+from ..target import Target, TargetCommand
+from ..typed_client import snapshot
 
 EXAMPLES = """\b
 Examples:
   mcpgen build
   mcpgen build --check
+  mcpgen build --refresh https://example.com/mcp
+  mcpgen build --check --refresh -- python server.py
 """
 
 
-@click.command("build", epilog=EXAMPLES)
+@click.command("build", cls=TargetCommand, optional_target=True, epilog=EXAMPLES)
 @click.option("--check", is_flag=True, help="Write nothing; name each stale, missing or extra file and exit 1.")
-def command(check: bool) -> None:
+@click.option("--refresh", is_flag=True, help="Take a typed client's tools from TARGET again; with --check, compare.")
+def command(check: bool, refresh: bool, target: Target | None) -> None:
     """Generate models, dispatch tables, converters and the matrix for the project's [tool.mcpgen]."""
+    if refresh != (target is not None):
+        raise click.UsageError("--refresh and TARGET go together.")
     current = project.load(Path.cwd())
+    if target:
+        if current.tools is None:
+            raise Problem('--refresh needs a file for the tool list: add tools = "tools.json" to [tool.mcpgen]')
+        snapshot.refresh(current.tools, target, check=check)
     files = build.files(current)
     found = (output.compare if check else output.write)(current.output, files)
     folder = os.path.relpath(current.output)
