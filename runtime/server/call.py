@@ -20,7 +20,7 @@ from ..errors import (
 from ..tables import Json
 from .exchange import Exchange, Outcome
 from .negotiation import required, supports
-from .questions import Questions, ask_for_handler
+from .questions import Questions, ask_for_handler, is_answer
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -160,7 +160,8 @@ class Call:
 
     def _take_answers(self) -> None:
         if self.route.asks_by_result:
-            self.responses = self.params.get("inputResponses")
+            given = self.params.get("inputResponses", {})
+            self.responses = {key: answer for key, answer in given.items() if is_answer(answer)}
             if (sealed := self.params.get("requestState")) is not None:
                 self.state = self.engine.seals.open(sealed, self.bind())
 

@@ -249,8 +249,9 @@ class Engine:
 
     async def _innermost(self, call: Call) -> Json:
         result = await call.route.serve(call)
-        # A middleware may change what it is given, and these results are made of parts that are kept.
-        return to_plain(result) if self.server.middlewares and type(result) is Page else result
+        # A middleware gets plain values of its own, where a result has parts that are shared or already encoded.
+        is_special = type(result) is Page or "structuredContent" in result
+        return to_plain(result) if is_special and self.server.middlewares else result
 
     async def hook(self, event: str, call: Call | None = None, *arguments: Any) -> None:
         for function in self.server.hooks[event]:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ...generated import types
-from .. import jsonrpc
+from .. import jsonrpc, unions
 from ..converters import incoming, outgoing
 from ..errors import BusyError, CannotAskError, ConversionError, InternalError, McpError, UnansweredError
 from ..tables import Json
@@ -166,6 +166,14 @@ def check_askable(call: Call, method: str, params: Json) -> None:
         )
         message = f"The client cannot be asked, as {reason}. The question was: {shown}"
         raise CannotAskError(message, required(revision, exchange.capabilities, missing or needs))
+
+
+def is_answer(value: object) -> bool:
+    try:
+        unions.decode(value, types.InputResponse)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def _last_text(params: Json) -> str | None:

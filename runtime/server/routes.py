@@ -67,7 +67,9 @@ class Route:
             params = {name: value for name, value in params.items() if value is not None}
         try:
             params = incoming(self.revision, self.method, "params", params)
-            msgspec.convert(params, self.params_type)
+            # An answer is checked against its question, and one to no question is ignored.
+            has_answers = type(params.get("inputResponses")) is dict
+            msgspec.convert(params | {"inputResponses": {}} if has_answers else params, self.params_type)
         except (msgspec.ValidationError, AttributeError, TypeError, LookupError) as error:
             raise InvalidParamsError(f"Invalid params for {self.method}: {error}") from None
         return params

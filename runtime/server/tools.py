@@ -27,6 +27,7 @@ log = logging.getLogger("mcpgen")
 TaskSupport: TypeAlias = Literal["optional", "required"] | None
 
 BLOCKS: tuple[type, ...] = get_args(types.ContentBlock)
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _RESULTS = (types.CallToolResult, types.InputRequiredResult)
 
 
@@ -130,11 +131,18 @@ class Tool(Item):
             if any(isinstance(part, BLOCKS) for part in parts):
                 return checked({"content": [block(part) for part in parts]}, types.CallToolResult)
         data = output.dump(value) if output else to_json(value)
-        structured = decode(data)
+        structured = _unparsed(data)
         return {
             "content": [text(structured if type(structured) is str else data.decode())],
             "structuredContent": structured,
         }
+
+
+def _unparsed(data: bytes) -> Any:
+    """A JSON value, decoded no further than conversion looks: whether it is an object."""
+    if len(data) < 1024 or data[0] not in b"[{":
+        return decode(data)
+    return _members(data) if data.startswith(b"{") else msgspec.Raw(data)
 
 
 def block(value: Any) -> Any:

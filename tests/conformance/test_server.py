@@ -15,7 +15,7 @@ REQUIRED = {"2025-11-25": 30, "2026-07-28": 37}
 
 
 def run_suite(url, revision, folder):
-    """Run the suite and fail on any failure or warning: its exit status overlooks the scenarios that are not required."""
+    """Fail on any failure or warning: the suite's exit status overlooks the scenarios that are not required."""
     command = [*peers.npm_command("conformance"), "server", "--url", url, "--requirements", revision, "-o", folder]
     run = subprocess.run(command, capture_output=True, text=True, env=peers.node_environment(), timeout=110)
     reports = {path.parent.name: json.loads(path.read_text()) for path in Path(folder).rglob("checks.json")}
