@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-GENERATOR_ONLY = {"black", "click", "datamodel-code-generator", "jinja2", "rich"}
+GENERATOR_ONLY = {"black", "click", "datamodel-code-generator", "jinja2", "rich", "tomlkit"}
 
 
 def canonical(requirement: str) -> str:

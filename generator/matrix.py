@@ -32,9 +32,10 @@ def report(history: History, revisions: list[str]) -> dict[str, Any]:
     """All of the matrix as JSON values, which every format is drawn from."""
     protocols = {name: history.revisions[name] for name in revisions}
     eras = {name: protocol.era for name, protocol in protocols.items()}
+    held = holders(history)
     tables = {
-        title: {name: {r: r in held for r in revisions} for name, held in rows.items() if set(held) & set(revisions)}
-        for title, rows in holders(history).items()
+        title: {name: {r: r in some for r in revisions} for name, some in rows.items() if set(some) & set(revisions)}
+        for title, rows in held.items()
     }
     features = history.catalog.features
 
@@ -43,7 +44,9 @@ def report(history: History, revisions: list[str]) -> dict[str, Any]:
         uses: dict[str, list[str]] = {"works": [], "converted": [], "refused": []}
         for name, row in tables["features"].items():
             if row[server]:
-                uses["works" if row[client] else "converted" if features[name].otherwise else "refused"].append(name)
+                feature = features[name]
+                converts = feature.otherwise and client in held["features"].get(feature.needs or "", [client])
+                uses["works" if row[client] else "converted" if converts else "refused"].append(name)
         direct = agree(client, server, eras)
         return {"client": client, "server": server, "direct": direct.works, "reason": direct.reason, **uses}
 

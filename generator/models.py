@@ -180,6 +180,7 @@ def generate(prepared: Prepared) -> tuple[str, dict[str, list[str]]]:
     with TemporaryDirectory() as folder, warnings.catch_warnings():
         # It cannot see the tags and the `OneOf` that our templates add.
         warnings.filterwarnings("ignore", "msgspec cannot decode")
+        warnings.filterwarnings("ignore", "Jinja2 will become optional")
         for template in (TEMPLATES / "models").iterdir():
             Path(folder, template.stem + ".jinja2").write_bytes(template.read_bytes())
         source = generator.generate(

@@ -140,6 +140,10 @@ class Feature(Table):
     type: str | None = None
     otherwise: str | None = None
     """What mcpgen does in its place on a revision that lacks it; nothing means that it is refused."""
+    needs: str | None = None
+    """Another feature, without which `otherwise` cannot be done."""
+    binds: dict[Side, Literal["sender", "receiver"]] = {}
+    """Who must take the feature up when it comes."""
 
 
 class Upstream(Table):

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from .problems import Problem, read_text
+from .project import find
 
 TEMPLATES = Path(__file__).resolve().parent.parent / "templates"
 LINE_LENGTH = 120
@@ -53,3 +54,9 @@ def format_python(source: str, origin: object = "generated code") -> str:
         return black.format_str(source, mode=mode)
     except black.InvalidInput as error:
         raise Problem(f"{origin}: a template gave invalid Python: {error}") from None
+
+
+def current_environment() -> jinja2.Environment:
+    """With the project's own templates, inside a project."""
+    project = find(Path.cwd())
+    return environment(project.templates if project else None)

@@ -59,13 +59,15 @@ def _picker(hint: Any) -> Picker | None:
 
 
 @cache
-def _keys(model: Any) -> tuple[frozenset[str], frozenset[str]]:
+def wire_keys(model: Any) -> tuple[frozenset[str], frozenset[str]]:
     """The keys that a model must have on the wire, and all that it can have."""
     if not (isinstance(model, type) and issubclass(model, Struct)):
         return frozenset(), frozenset()
     fields = msgspec.structs.fields(model)
     tag = {model.__struct_config__.tag_field} - {None}
-    needed = {f.encode_name for f in fields if f.required or get_origin(f.type) is Literal}
+    needed = {
+        f.encode_name for f in fields if f.required or (get_origin(f.type), get_args(f.type)) == (Literal, (f.default,))
+    }
     return frozenset(needed | tag), frozenset({f.encode_name for f in fields} | tag)  # type: ignore[arg-type]
 
 
@@ -76,8 +78,8 @@ def _pick(arms: tuple[Any, ...], value: Any) -> Any:
     candidates = list(arms)
     if type(value) is dict:
         keys = value.keys()
-        candidates = [arm for arm in arms if keys >= _keys(arm)[0]]
-        candidates.sort(key=lambda arm: (len(keys - _keys(arm)[1]), len(_keys(arm)[1])))
+        candidates = [arm for arm in arms if keys >= wire_keys(arm)[0]]
+        candidates.sort(key=lambda arm: (len(keys - wire_keys(arm)[1]), len(wire_keys(arm)[1])))
     faults = []
     for arm in candidates:
         try:

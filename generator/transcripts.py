@@ -1,0 +1,27 @@
+"""Reads recorded messages: one JSON value, or one on each line."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import msgspec
+
+from .problems import Problem, decode
+
+
+def read_values(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
+    """Each value with its line number. A line that is not JSON gives a `ValueError` as its value."""
+    text = decode(file.read(), file.name)
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not lines:
+        raise Problem(f"{file.name}: there is no message in it")
+    if isinstance(_parse(lines[0][1]), ValueError) and not isinstance(whole := _parse(text), ValueError):
+        yield lines[0][0], whole
+    else:
+        yield from ((number, _parse(line)) for number, line in lines)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return ValueError(f"not JSON: {error}")
