@@ -31,6 +31,7 @@ class Planner:
         self.history = history
         self.revision = revision
         self.reading = reading
+        self.fillers = history.fillers(revision)
         self.functions: list[Function] = []
         self.names: dict[Slot | Member, str | None] = {}
         self.recursive: set[str | None] = set()
@@ -163,7 +164,7 @@ class Planner:
         again = f"return {self.names[slot]}({{}}, at, c)"
         for change, rule in self.rules(slot, ("member", "type"), member):
             call = f"(value, at, c, {rule.reason!r}"
-            if rule.op == "replace" and _has_place(rule.to, slot):
+            if rule.op == "replace":
                 self.recursive.add(self.names[slot])
                 return again.format(f"rewrites.replace{call}, {rule.to!r}, {tuple(member.fields)!r})")
             if rule.op in ("single", "wrap", "pluck"):
@@ -178,8 +179,7 @@ class Planner:
                 return f"return rewrites.omit(at, c, {rule.reason!r})"
             if rule.op == "refuse":
                 return f"raise c.refusal(at, {rule.reason!r})"
-            if rule.op != "replace":
-                return "return value"  # It is kept, or the enclosing object has dealt with it.
+            return "return value"  # It is kept, or the enclosing object has dealt with it.
         return f"raise c.refusal(at, {f'it has no {member.label()} here'!r})"
 
     def inner_rules(self, slot: Slot) -> dict[str, Rule]:
@@ -246,7 +246,8 @@ class Planner:
             yield present, f"rewrites.drop(value, {key!r}, at, c, {reason!r}{'' if usual is None else f', {usual!r}'})"
 
     def filling(self, slot: Slot, key: str, required: bool) -> Iterator[Step]:
-        for _, rule in self.rules(slot, ("field",)):
+        standing = [self.fillers[key]] if key in self.fillers else []
+        for rule in [rule for _, rule in self.rules(slot, ("field",))] + standing:
             if rule.op == "stamp":
                 yield "" if required else f"{key!r} in value", f"value[{key!r}] = {self.revision!r}"
             elif rule.op == "default" and required:
@@ -276,11 +277,3 @@ class Planner:
 
 def _expression(value: Any) -> str:
     return "rewrites.new_id()" if value == "$id" else repr(value)
-
-
-def _has_place(template: Any, slot: Slot) -> bool:
-    """Whether a slot can hold the stand-in that a template makes."""
-    if not isinstance(template, dict):
-        return True
-    records = [record for member in slot.members for record in member.records.values()]
-    return not records or any(record.tags.items() <= template.items() for record in records)

@@ -11,6 +11,7 @@ from .alignment import Alignment
 from .catalog import Catalog, Entry
 from .changes import Change, compare
 from .problems import Problem
+from .prose import Rule
 from .protocol import Protocol, Unresolved, corrected, derive
 from .rules import attach
 from .shapes import Definitions, Record, Ref
@@ -48,6 +49,12 @@ class History:
 
     def rank(self, revision: str) -> int:
         return list(self.revisions).index(revision)
+
+    def fillers(self, revision: str) -> dict[str, Rule]:
+        """Defaults for a field of any type, which also hold in types that no older revision had."""
+        protocols = list(self.revisions.values())[: self.rank(revision) + 1]
+        rules = (rule for protocol in protocols for rule in protocol.prose.rules)
+        return {rule.field: rule for rule in rules if rule.op in ("default", "stamp") and rule.field and not rule.type}
 
     def features(self, revision: str) -> list[str]:
         protocol = self.revisions[revision]

@@ -60,8 +60,16 @@ def attach(changes: list[Change], protocol: Protocol) -> list[Change]:
         if not matched:
             raise Problem(f"{where} fits no difference from the revision before; `mcpgen diff` lists them")
         for change in matched:
-            change.rules.append(rule)
+            # A union member has one fate: the first rule that can apply.
+            if not (change.label and change.rules) and (rule.op != "replace" or _has_place(rule.to, change)):
+                change.rules.append(rule)
     return changes
+
+
+def _has_place(template: object, change: Change) -> bool:
+    """Whether the stand-in that a template makes can go where the original was."""
+    records = [record for member in change.slot.members for record in member.records.values()]
+    return not (isinstance(template, dict) and records) or any(r.tags.items() <= template.items() for r in records)
 
 
 def _matches(rule: Rule, change: Change, protocol: Protocol) -> bool:

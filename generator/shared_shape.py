@@ -41,14 +41,13 @@ class SharedShape:
             for name in protocol.definitions:
                 self.holders[name].add(protocol.name)
         self.definitions = {name: _unrenamed(found[name]) for name in sorted(self._wanted(found))}
-        # A field that has one default wherever a rule gives one has it in the newer types too.
-        usual = {key: value for (_, key), value in self.defaults.items()}
+        standing = history.fillers(list(history.revisions)[-1])
         for name, definition in self.definitions.items():
             for key in sorted(getattr(definition, "required", ())):
                 if isinstance(shape := definition.fields[key].shape, Const):  # type: ignore[union-attr]
                     self.defaults[name, key] = shape.value
-                elif key in usual and name.endswith("Result"):
-                    self.defaults.setdefault((name, key), usual[key])
+                elif key in standing and isinstance(standing[key].value, str | int):
+                    self.defaults.setdefault((name, key), standing[key].value)
         self.aliases = {
             own: stable
             for protocol in history.revisions.values()

@@ -254,7 +254,7 @@ def _write_sampling_message(value: Any, at: Place, c: Conversion) -> Any:
     if "_meta" in value:
         rewrites.drop(value, "_meta", at, c, "it exists only since 2025-11-25")
     if "content" in value:
-        rewrites.put(value, "content", _write_sampling_message_content(value["content"], (at, "content"), c))
+        value["content"] = _write_sampling_message_content(value["content"], (at, "content"), c)
     return value
 
 
@@ -511,7 +511,7 @@ def _write_create_message_result(value: Any, at: Place, c: Conversion) -> Any:
         return value
     value = value.copy()
     if "content" in value:
-        rewrites.put(value, "content", _write_create_message_result_content(value["content"], (at, "content"), c))
+        value["content"] = _write_create_message_result_content(value["content"], (at, "content"), c)
     return value
 
 

@@ -130,7 +130,7 @@ def _write_sampling_message(value: Any, at: Place, c: Conversion) -> Any:
         return value
     value = value.copy()
     if "content" in value:
-        rewrites.put(value, "content", _write_sampling_message_content(value["content"], (at, "content"), c))
+        value["content"] = _write_sampling_message_content(value["content"], (at, "content"), c)
     return value
 
 

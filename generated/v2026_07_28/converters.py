@@ -185,26 +185,6 @@ def _write_create_message_request_params(value: Any, at: Place, c: Conversion) -
     return value
 
 
-def _write_request_meta_object_2(value: Any, at: Place, c: Conversion) -> Any:
-    if type(value) is not dict:
-        return value
-    value = value.copy()
-    if "io.modelcontextprotocol/clientCapabilities" in value:
-        value["io.modelcontextprotocol/clientCapabilities"] = _write_client_capabilities(
-            value["io.modelcontextprotocol/clientCapabilities"], (at, "io.modelcontextprotocol/clientCapabilities"), c
-        )
-    return value
-
-
-def _write_subscriptions_listen_request_params(value: Any, at: Place, c: Conversion) -> Any:
-    if type(value) is not dict:
-        return value
-    value = value.copy()
-    if "_meta" in value:
-        value["_meta"] = _write_request_meta_object_2(value["_meta"], (at, "_meta"), c)
-    return value
-
-
 def _write_call_tool_request_params(value: Any, at: Place, c: Conversion) -> Any:
     if type(value) is not dict:
         return value
@@ -334,6 +314,8 @@ def _write_input_required_result(value: Any, at: Place, c: Conversion) -> Any:
         value["inputRequests"] = rewrites.each_value(
             _write_input_required_result_input_requests_item, value["inputRequests"], (at, "inputRequests"), c
         )
+    if "resultType" not in value:
+        value["resultType"] = "complete"
     return value
 
 
@@ -406,8 +388,25 @@ def _write_discover_result(value: Any, at: Place, c: Conversion) -> Any:
     if type(value) is not dict:
         return value
     value = value.copy()
+    if "cacheScope" not in value:
+        value["cacheScope"] = "private"
     if "capabilities" in value:
         value["capabilities"] = _write_server_capabilities(value["capabilities"], (at, "capabilities"), c)
+    if "resultType" not in value:
+        value["resultType"] = "complete"
+    if "ttlMs" not in value:
+        value["ttlMs"] = 0
+    return value
+
+
+def _write_subscriptions_listen_result(value: Any, at: Place, c: Conversion) -> Any:
+    if type(value) is not dict:
+        return value
+    value = value.copy()
+    if "_meta" not in value:
+        value["_meta"] = {}
+    if "resultType" not in value:
+        value["resultType"] = "complete"
     return value
 
 
@@ -459,7 +458,7 @@ WRITERS: dict[Part, dict[str, Converter]] = {
         "roots/list": _write_list_roots_request_params,
         "sampling/createMessage": _write_create_message_request_params,
         "server/discover": _write_complete_request_params,
-        "subscriptions/listen": _write_subscriptions_listen_request_params,
+        "subscriptions/listen": _write_complete_request_params,
         "tools/call": _write_call_tool_request_params,
         "tools/list": _write_complete_request_params,
     },
@@ -474,6 +473,7 @@ WRITERS: dict[Part, dict[str, Converter]] = {
         "roots/list": _write_list_roots_result,
         "sampling/createMessage": _write_sampling_create_message_result,
         "server/discover": _write_discover_result,
+        "subscriptions/listen": _write_subscriptions_listen_result,
         "tools/call": _write_tools_call_result,
         "tools/list": _write_list_tools_result,
     },
