@@ -1,13 +1,17 @@
 """The benchmark's command."""
 
+import compileall
 import shutil
+import sysconfig
 from pathlib import Path
 
 import click
+from support.peers import CHECKOUT
 
 from . import commands, report  # noqa: F401 (the rows register themselves)
 from .figures import ROWS
 
+SOURCES = ("src", "generated", "generator", "runtime", "benchmarks/programs")
 FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
@@ -24,6 +28,9 @@ def main(rows, seconds, table, chart):
     rows = rows or ROWS
     if "http" in rows and not shutil.which("wrk"):
         raise click.ClickException("The http row needs wrk on PATH. On Debian: apt-get install wrk")
+    # The peers have bytecode, as after `pip install`. A checkout may have none, which would be timed as a slow start.
+    for folder in (sysconfig.get_path("purelib"), *(CHECKOUT / part for part in SOURCES)):
+        compileall.compile_dir(folder, quiet=2)
     click.echo(f"{report.setting()}\n\n{report.HEADING}")
     figures, failed = [], False
     for name in rows:

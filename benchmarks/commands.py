@@ -15,11 +15,11 @@ from .figures import OURS, Figure, in_turns, row
 from .servers import MCPGEN, REVISIONS, server
 from .wire import ENVELOPE, MODERN, expect
 
-# The libraries that each command has a use for.
+# The libraries that each command has a use for: msgspec reads spec/, and Jinja lays out the matrix.
 USES = {
     ("--help",): {"click"},
-    ("matrix",): {"click"},
-    ("diff", REVISIONS[0], MODERN): {"click"},
+    ("matrix",): {"click", "msgspec", "typing_extensions", "jinja2", "markupsafe"},
+    ("diff", REVISIONS[0], MODERN): {"click", "msgspec", "typing_extensions"},
 }
 
 

@@ -41,16 +41,18 @@ def serving(offer, size=0, revision=MODERN, names=EVERYONE):
 
 
 def per_call(connections, work, seconds, clock=lambda connection: connection.cpu()):
-    """Microseconds for each `work`, by default of the server's CPU. The first rounds warm up JIT compilers."""
+    """Microseconds for each `work`, by default of the server's CPU."""
 
-    def measure(connection):
-        until, start, calls = time.perf_counter() + seconds / 5, clock(connection), 0
+    def measure(connection, span=seconds / 5):
+        until, start, calls = time.perf_counter() + span, clock(connection), 0
         while not calls or time.perf_counter() < until:
             work(connection)
             calls += 1
         return (clock(connection) - start) / calls * 1e6
 
-    return in_turns(connections, measure, rounds=5, warm_up=3)
+    if "TypeScript" in connections:  # its compiler needs thousands of calls to reach full speed
+        measure(connections["TypeScript"], max(1, seconds))
+    return in_turns(connections, measure, rounds=5, warm_up=1)
 
 
 def calling(name, arguments, answer, meta=None):

@@ -3,10 +3,11 @@
 import http.client
 import itertools
 import re
-import subprocess
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
+from subprocess import PIPE, Popen
+from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
 
 from msgspec import json
@@ -76,9 +77,10 @@ class Connection:
 
 
 class Pipes(Connection):
-    def __init__(self, process, revision):
+    def __init__(self, process, log, revision):
         super().__init__(revision)
         self.process = process
+        self.log = log
 
     def send(self, message):
         self.process.stdin.write(json.encode(message) + b"\n")
@@ -86,7 +88,8 @@ class Pipes(Connection):
 
     def receive(self):
         line = self.process.stdout.readline()
-        expect(line, f"{' '.join(self.process.args)} closed its output")
+        if not line:
+            raise RuntimeError(f"{' '.join(self.process.args)} ended\n{self.log.read_text()}")
         return json.decode(line)
 
     def cpu(self):
@@ -143,9 +146,9 @@ class Posts(Connection):
 
 @contextmanager
 def over_stdio(argv, revision=MODERN):
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0) as process:
+    with NamedTemporaryFile() as log, Popen(argv, stdin=PIPE, stdout=PIPE, stderr=log, process_group=0) as process:
         try:
-            yield Pipes(process, revision).open()
+            yield Pipes(process, Path(log.name), revision).open()
         finally:
             processes.end(process, grace=0)
 
