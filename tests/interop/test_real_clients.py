@@ -74,7 +74,8 @@ def test_a_client_reads_every_result(peer, transport, mode, revision, targets):
 
     assert only_block(calls["render"])["text"] == "rendered"
     messages = ["mixed", "mastered"] if revision >= "2025-03-26" else [None, None]
-    assert report["progress"] == [{"progress": n, "total": 2, "message": text} for n, text in enumerate(messages, 1)]
+    sent = [step for step in report["progress"] if step["total"]]  # the TypeScript client adds steps of its own
+    assert sent == [{"progress": n, "total": 2, "message": text} for n, text in enumerate(messages, 1)]
 
     if revision >= "2025-06-18":
         assert report["questions"] == ["Delete every track?"]

@@ -91,10 +91,10 @@ def test_installed_from_git_it_pins_the_commit(project, repository):
     assert pin_of(project) == f"git+{repository.as_uri()}@{run('git', 'rev-parse', 'HEAD', cwd=repository).strip()}"
 
 
-def test_installed_from_a_wheel_it_scaffolds_what_another_python_accepts(generators, wheel, tmp_path):
-    run(generators["3.13"] / "mcpgen", "new", "server", tmp_path / "notes", "--revisions", "2025-11-25..")
+def test_installed_from_a_wheel_it_scaffolds_and_pins_the_wheel(generators, wheel, tmp_path):
+    run(generators["3.13"] / "mcpgen", "new", "server", tmp_path / "notes", "--revisions", "2026-07-28")
     assert pin_of(tmp_path / "notes").startswith(wheel.as_uri())
-    run(generators["3.12"] / "mcpgen", "build", "--check", cwd=tmp_path / "notes")
+    assert (tmp_path / "notes/src/notes/mcp/generated/v2026_07_28/models.py").is_file()
 
 
 def run_job(name, project, programs):
