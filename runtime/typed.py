@@ -34,7 +34,7 @@ class Result(msgspec.Struct, Generic[T], frozen=True):
         return "\n".join(_texts(self.raw))
 
 
-class ToolError(McpError):
+class ToolFailedError(McpError):
     """The tool reported a failure."""
 
     def __init__(self, message: str, result: types.CallToolResult) -> None:
@@ -65,7 +65,7 @@ class TypedTools:
         given = {key: argument for key, argument in arguments.items() if argument is not msgspec.UNSET}
         result = await self._client.call_tool(tool, msgspec.to_builtins({**given, **(extra or {})}), **self._options)
         if result.is_error is True:
-            raise ToolError("\n".join(_texts(result)) or f"{tool!r} failed", result)
+            raise ToolFailedError("\n".join(_texts(result)) or f"{tool!r} failed", result)
         return Result(None if value is NO_VALUE else _decode(tool, result, value), result)
 
 

@@ -52,7 +52,7 @@ def described(node: Any) -> str:
     """What a schema says to a reader, with its default."""
     default = f" Default: {json.dumps(node['default'])[:200]}" if type(node) is dict and "default" in node else ""
     text = part(node, "description", str).strip()
-    return prose(f"{text}{'.' if default and text[-1:].isalnum() else ''}{default}")
+    return prose(f"{text}{'.' if default and text[-1:] not in '.!?。' else ''}{default}")
 
 
 @dataclass

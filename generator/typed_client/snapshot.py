@@ -15,13 +15,15 @@ from ..target import Target, run
 FORMAT = 1
 # `_meta` and icons are left out: they do not shape a client, and may differ with each caller.
 KEPT = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
+# Some servers list a tool only to clients that can answer its questions. None is called here.
+ANSWERS: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
 
 
 def take(target: Target) -> list[Json]:
     """The tools that a server has now."""
 
     async def listed() -> list[Json]:
-        async with target.client() as client:
+        async with target.client(capabilities=ANSWERS, roots=[]) as client:
             tools: list[Json] = msgspec.to_builtins(await client.list_tools())
             return tools
 

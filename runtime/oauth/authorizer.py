@@ -16,7 +16,7 @@ from .challenge import Challenge, challenge_in
 from .discovery import AuthorizationServer, discover
 from .storage import GrantFiles
 from .tokens import Grant, Identity, Token, TokenEndpoint
-from .web import TIMEOUT, Web, origin
+from .web import TIMEOUT, Refusal, Web, origin
 
 MAX_TRIES = 5
 """How often one request is sent: bare, then with a stored, a refreshed, a new and a wider token."""
@@ -101,11 +101,11 @@ class Authorizer(httpx2.Auth):
             raise AuthorizationError(
                 f"this {type(self).__name__} belongs to {self._origin}; make another for {origin(request.url)}"
             )
-        held = self._grant
+        held, known = self._grant, self._failure
         # Ending a session is not worth a login.
         tries = 1 if request.method == "DELETE" else MAX_TRIES
         if held and held.due and (tries > 1 or held.token.refresh_token):
-            await self._renew(held, None, None)
+            await self._renew(held, None, None, known)
         for left in reversed(range(tries)):
             grant = self._grant
             if grant:
@@ -116,7 +116,7 @@ class Authorizer(httpx2.Auth):
             challenge = challenge_in(response)
             if challenge is None or not left or origin(response.request.url) != self._origin:
                 return
-            if challenge.error != dpop.NONCE_ERROR and not await self._renew(grant, challenge, held):
+            if challenge.error != dpop.NONCE_ERROR and not await self._renew(grant, challenge, held, known):
                 return
 
     def _sign(self, request: httpx2.Request, grant: Grant) -> None:
@@ -127,9 +127,8 @@ class Authorizer(httpx2.Auth):
         else:
             request.headers["authorization"] = f"Bearer {token}"
 
-    async def _renew(self, stale: Grant | None, challenge: Challenge | None, held: Grant | None) -> bool:
-        """Replace a grant that was refused or has run out. Requests that wait together share one outcome."""
-        known = self._failure
+    async def _renew(self, stale: Grant | None, challenge: Challenge | None, held: Grant | None, known: object) -> bool:
+        """Replace a grant that was refused or has run out. Requests under way share any failure after the `known`."""
         async with self._lock:
             if self._refreshing and not self._refreshing.done():
                 await asyncio.wait([self._refreshing])
@@ -205,9 +204,7 @@ class Authorizer(httpx2.Auth):
             old = grant.token.refresh_token
             try:
                 token = await endpoint.request("refresh_token", refresh_token=old, resource=grant.resource)
-            except AuthorizationError as error:
-                if error.error in (None, "server_error", "temporarily_unavailable"):
-                    raise  # The refresh token may well be good.
+            except Refusal as error:
                 if error.error == "invalid_client":
                     grant.registration = None
                 grant.token.refresh_token = None

@@ -95,7 +95,7 @@ async def _first(web: Web, urls: Iterable[str], headers: dict[str, str] | None =
     """The first document that exists. A passing fault is no reason to settle for a later one."""
     for url in dict.fromkeys(urls):
         reply = await web.get(url, headers)
-        if reply.status >= 500 or reply.status in (408, 429) or (reply.status == 200 and reply.fields is not None):
+        if reply.is_passing_fault or (reply.status == 200 and reply.fields is not None):
             return reply
     return None
 

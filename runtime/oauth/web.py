@@ -40,22 +40,26 @@ def is_loopback(url: httpx2.URL) -> bool:
         return url.host == "localhost"
 
 
-async def _reach(url: httpx2.URL) -> int:
-    """From how far a host can be reached: 0 for this machine and its link, 1 for a private network, 2 for anywhere."""
+async def _reach(url: httpx2.URL) -> list[int]:
+    """From how far each address of a host is reached: 0 this machine and its link, 1 a private network, 2 anywhere."""
     try:
         found = await asyncio.get_running_loop().getaddrinfo(url.raw_host.decode(), None)
     except (OSError, UnicodeError):
-        return 2  # Only a proxy can resolve it, if anything can.
+        return [2]  # Only a proxy can resolve it, if anything can.
     addresses = (ip_address(entry[4][0]) for entry in found)
     plain = (getattr(address, "ipv4_mapped", None) or address for address in addresses)
-    return min(0 if ip.is_loopback or ip.is_link_local or ip.is_unspecified else 1 + ip.is_global for ip in plain)
+    return [0 if ip.is_loopback or ip.is_link_local or ip.is_unspecified else 1 + ip.is_global for ip in plain]
 
 
-def refusal(what: str, fields: Mapping[str, Any]) -> AuthorizationError:
+class Refusal(AuthorizationError):
+    """The authorization server said no, as opposed to being out of order."""
+
+
+def refusal(what: str, fields: Mapping[str, Any], kind: type[AuthorizationError] = Refusal) -> AuthorizationError:
     """An OAuth error response as an exception. Its text is a stranger's, so it is quoted."""
     code, description = fields.get("error"), fields.get("error_description")
     said = ": ".join(str(part)[:300] for part in (code, description) if part)
-    return AuthorizationError(f"{what}: {said!r}" if said else what, code if type(code) is str else None)
+    return kind(f"{what}: {said!r}" if said else what, code if type(code) is str else None)
 
 
 class Reply(msgspec.Struct):
@@ -66,10 +70,16 @@ class Reply(msgspec.Struct):
     """The body, if it is a JSON object."""
     redirect: str | None
 
+    @property
+    def is_passing_fault(self) -> bool:
+        return self.status >= 500 or self.status in (408, 429)
+
     def read(self, shape: type[T], what: str) -> T:
         """The body of a success, checked."""
         if self.status >= 300 or self.fields is None or "error" in self.fields:
-            raise refusal(f"{self.url} gave no {what} (HTTP {self.status})", self.fields or {})
+            final = not self.is_passing_fault and (self.status >= 400 or self.fields)
+            problem = f"{self.url} gave no {what} (HTTP {self.status})"
+            raise refusal(problem, self.fields or {}, Refusal if final else AuthorizationError)
         try:
             return msgspec.convert(self.fields, shape, strict=False)
         except msgspec.ValidationError as error:
@@ -90,7 +100,10 @@ class Web:
         url = parse_url(text)
         if url.scheme != "https" and not (self._allow_http or is_loopback(url)):
             raise AuthorizationError(f"authorization needs https, but {origin(url)} is plain HTTP; see allow_http")
-        if origin(url) not in self._trusted and await _reach(url) < await _reach(self.server):
+        if origin(url) in self._trusted or is_loopback(self.server):
+            return url
+        # Whoever owns a name can make it resolve to this machine, so that alone does not make a server local.
+        if min(await _reach(url)) < max(1, *await _reach(self.server)):
             raise AuthorizationError(
                 f"{origin(self.server)} points to the internal address {origin(url)}; pass it as issuer if you trust it"
             )

@@ -97,10 +97,10 @@ async def test_the_user_may_spell_the_issuer_as_it_spells_itself(world, oauth):
 
 @pytest.fixture
 async def public_server(world, monkeypatch):
-    """A server that counts as public. No name is looked up and no connection made."""
+    """A server that has a public address beside a local one. No name is looked up and no connection made."""
 
     async def resolve(host, port):
-        return [(0, 0, 0, "", ("192.0.0.9" if host == "mcp.test" else "127.0.0.1", 0))]
+        return [(0, 0, 0, "", (address, 0)) for address in ["127.0.0.1", *["192.0.0.9"] * (host == "mcp.test")]]
 
     monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", resolve)
     world.resource["resource"] = "https://mcp.test/mcp"

@@ -40,6 +40,17 @@ async def test_a_revoked_grant_leads_to_a_new_login(world, oauth, forgotten):
     assert await auth.credential_key() != key
 
 
+async def test_a_refusal_without_a_body_leads_to_a_new_login(world, oauth, an_hour_passes):
+    async def no_refresh(request):
+        return httpx2.Response(401) if b"refresh_token" in request.content else world.token(request)
+
+    auth, world.documents[f"{ISSUER}/token"] = oauth(), no_refresh
+    await world.call(auth)
+    an_hour_passes()
+    assert await world.call(auth) == 200
+    assert world.grant_types == [LOGIN, LOGIN]
+
+
 async def test_an_outage_does_not_cost_the_refresh_token(world, oauth, an_hour_passes):
     auth = oauth()
     await world.call(auth)

@@ -1,5 +1,6 @@
 """A protected resource and its authorization server, in memory. They check what real ones check."""
 
+import asyncio
 import base64
 import hashlib
 import json
@@ -53,6 +54,7 @@ class World:
 
     async def handle(self, request):
         self.requests.append(request)
+        await asyncio.sleep(0)
         document = self.documents.get(str(request.url))
         if callable(document):
             return await document(request)

@@ -154,7 +154,7 @@ def test_tools_share_equal_classes_only(generate):
 async def test_failures_keep_the_servers_answer(generate, client):
     module = generate(tool("t", output=obj("n", n=INTEGER)))
     cases = [
-        (answer(text="No.", is_error=True), module.ToolError, r"^No\.$"),
+        (answer(text="No.", is_error=True), module.ToolFailedError, r"^No\.$"),
         (answer({"n": []}), module.DriftError, r"\$\.n"),
         (answer(), module.DriftError, "no structured content"),
     ]
