@@ -1,11 +1,12 @@
 """Other SDKs' clients read all that one server sends, on each transport."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 
 import pytest
-from support import peers
+from support import official, peers
 from support.processes import serving
 
 pytestmark = pytest.mark.outside
@@ -89,6 +90,21 @@ def test_a_client_reads_every_result(peer, transport, mode, revision, targets):
     assert text["text"] == "Review One"
     assert_sound(sound, revision)
     assert_link(link, revision)
+
+
+@pytest.mark.parametrize("peer", [*peers.OLD, "mcp-2.4.1"])
+def test_the_server_sends_nothing_that_the_revision_leaves_undefined(peer, tmp_path):
+    logs = tmp_path / "received.jsonl", tmp_path / "sent.jsonl"
+    tapped = f"tee {shlex.quote(str(logs[0]))} | {shlex.join(SERVER)} | tee {shlex.quote(str(logs[1]))}"
+    revision = peers.visit(peer, "stdio", ["/bin/sh", "-c", tapped], ARGUMENTS)["revision"]
+    received, sent = ([json.loads(line) for line in log.read_bytes().splitlines()] for log in logs)
+    methods = {message["id"]: message["method"] for message in received if message.keys() >= {"id", "method"}}
+
+    assert revision == peers.PEERS[peer].revision
+    assert {message["id"] for message in sent if "result" in message} == methods.keys()
+    assert sum(message.get("method") == "notifications/progress" for message in sent) == 2
+    for message in sent:
+        assert official.faults(revision, message, message.get("method") or methods[message["id"]]) == [], message
 
 
 @pytest.mark.parametrize(
