@@ -60,9 +60,11 @@ class Call:
         self.exchange = exchange
         self.params = params
         exchange.call = self
-        engine.calls[self] = engine.loop.create_task(self._run())
+        host = exchange.channel.host
+        self.is_hosted = host is not None and route.is_plain(engine.server, params)
+        engine.calls[self] = host if host and self.is_hosted else engine.loop.create_task(self.run())
 
-    async def _run(self) -> None:
+    async def run(self) -> None:
         outcome: Outcome
         self.started = True
         try:
@@ -95,7 +97,7 @@ class Call:
     def cancel(self) -> None:
         if not self.cancelled:
             self.cancelled = True
-            # An asyncio task that is cancelled before its first step would skip the clean-up in `_run`.
+            # An asyncio task that is cancelled before its first step would skip the clean-up in `run`.
             if self.started and (runner := self.engine.calls.get(self)):
                 runner.cancel()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -73,7 +74,8 @@ def owner_of(caller: Caller | None, session: Session | None = None) -> str:
 class Channel:
     """Takes what is sent in answer to a message: any number of `send`, then one `finish` or `refuse`."""
 
-    __slots__ = ()
+    host: asyncio.Task[Any] | None = None
+    """A task that will run the call itself if it is a plain one, which saves making another."""
 
     @property
     def full(self) -> bool:

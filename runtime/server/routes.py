@@ -27,6 +27,7 @@ from .tools import checked
 if TYPE_CHECKING:
     from .call import Call
     from .engine import Engine
+    from .server import Server
 
 log = logging.getLogger("mcpgen")
 
@@ -57,6 +58,7 @@ class Route:
         self.counter = f"request {revision.name} {method if entry else 'other'}"
         self.serve: Serve = self._handler(engine)
         self._headers = {role: name.lower().encode() for role, name in revision.headers.items()}
+        self._is_converted = method in revision.readers["params"]
         self._method = method.encode()
 
     def read(self, params: Json) -> Json:
@@ -66,13 +68,19 @@ class Route:
         if None in params.values():
             params = {name: value for name, value in params.items() if value is not None}
         try:
-            params = incoming(self.revision, self.method, "params", params)
+            if self._is_converted:
+                params = incoming(self.revision, self.method, "params", params)
             # An answer is checked against its question, and one to no question is ignored.
             has_answers = type(params.get("inputResponses")) is dict
             msgspec.convert(params | {"inputResponses": {}} if has_answers else params, self.params_type)
         except (msgspec.ValidationError, AttributeError, TypeError, LookupError) as error:
             raise InvalidParamsError(f"Invalid params for {self.method}: {error}") from None
         return params
+
+    def is_plain(self, server: Server, params: Json) -> bool:
+        """Whether a call gets no `Context`, and so cannot outlive its request."""
+        tool = server.tools.items.get(params["name"]) if self.serve is _call_tool else None
+        return tool is not None and not (tool.handler.context or tool.task or server.middlewares)
 
     def check_headers(self, headers: dict[bytes, bytes], params: Json) -> None:
         if "method" not in self._headers:

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, Unpack, cast, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, Unpack, cast, get_args, overload
 
 import msgspec
 
@@ -314,11 +314,11 @@ class Server:
         return App(self, path, hosts, origins)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[Self]:
-        """Open the store and run the hooks, unless that is done already."""
+    async def running(self, app: object = None) -> AsyncIterator[None]:
+        """Open the store and run the hooks, unless that is done already. It serves as a Starlette `lifespan` too."""
         engine = await self.start()
         try:
-            yield self
+            yield
         finally:
             await self._leave(engine)
 

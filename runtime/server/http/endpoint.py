@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from time import monotonic
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, quote
@@ -58,7 +59,7 @@ class Endpoint:
             stream = Stream(self, request)
             if type(message) is Request:
                 id, params = message.id, message.params
-                stream.request_id, stream.method = id, message.method
+                stream.request_id, stream.method, stream.host = id, message.method, asyncio.current_task(engine.loop)
                 held = params.get("taskId" if message.method.startswith("tasks/") else "requestState")
                 if held and await self._tunnels.forward(held, id, request, receive, send):
                     return
@@ -70,11 +71,15 @@ class Endpoint:
             return await self._refuse(send, refused.status, id, refused.error, refused.headers)
         except McpError as error:
             return await self._refuse(send, 503 if isinstance(error, InternalError) else 400, id, error)
-        stream.exchange = engine.receive(message, peer, stream)
+        exchange = stream.exchange = engine.receive(message, peer, stream)
+        call, stream.host = exchange.call if exchange else None, None
         if peer.session is not stream.session and peer.session and not stream.done:
             stream.headers = ((SESSION, peer.session.id.encode()),)
         try:
-            await stream.serve(receive, send)
+            if call and call.is_hosted:
+                await stream.serve_hosted(call, receive, send)
+            else:
+                await stream.serve(receive, send)
         finally:
             stream.exchange = None
 

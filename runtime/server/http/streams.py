@@ -16,6 +16,7 @@ from ..exchange import Channel, Exchange, Session
 from .asgi import HttpRequest, Receive, Send, accepts, disconnected, respond
 
 if TYPE_CHECKING:
+    from ..call import Call
     from .endpoint import Endpoint
 
 PROMPT = 0.05
@@ -143,6 +144,21 @@ class Stream(Channel):
             await respond(send, self.status if self.body else 202, self.body or b"", self.headers)
         else:
             await self.pump(0, receive, send)
+
+    async def serve_hosted(self, call: Call, receive: Receive, send: Send) -> None:
+        """Run the call in this task. Only if it suspends does another one start, to look after the connection."""
+        engine = self._endpoint.engine
+        host = engine.calls[call]
+        helper: list[asyncio.Task[None]] = []
+        soon = engine.loop.call_soon(lambda: helper.append(engine.spawn(self.serve(receive, send))))
+        await call.run()
+        soon.cancel()
+        if host.cancelling() and (not call.cancelled or host.uncancel()):
+            # It is the ASGI server that cancelled this task.
+            for task in helper:
+                task.cancel()
+            raise asyncio.CancelledError
+        await (helper[0] if helper else self.serve(receive, send))
 
     async def pump(self, seen: int, receive: Receive, send: Send) -> None:
         """Write all after the first `seen` events, until the stream or the connection ends or another takes over."""
