@@ -29,8 +29,10 @@ class Call:
     log_level: str | None = None
     capabilities: Json | None = None
     """Declared in place of the client's, where a revision declares them with each request."""
-    repeats = 2
-    """How often a request that is safe to repeat is sent again after its connection broke."""
+    is_relayed = False
+    """Whether it is another client's call: caching, repeating and `input_required` are then left to that client."""
+    was_answered_late = False
+    """Whether the server has answered a request that was cancelled."""
     wants_task = False
     """Whether to ask for a task, where that is the client's choice."""
     refresh = False

@@ -1,6 +1,5 @@
 """The client that applications use."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from os import PathLike
@@ -9,7 +8,6 @@ from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 import msgspec
 
 from ...generated import META, types
-from ..errors import McpError
 from ..limits import Limits
 from ..tables import Era, Json
 from .call import Ask, Call, Notice
@@ -22,7 +20,7 @@ from .questions import Callbacks, Eventually, OnElicit, OnSample, OnUrl, Roots
 from .reading import typed, typed_items
 from .session import CALL_TOOL, LIST_TOOLS, SET_LEVEL, Session
 from .subscriptions import Subscription
-from .tasks import Task, task_in
+from .tasks import Task, conclude, task_id
 from .transport import Endpoint, Target
 
 if TYPE_CHECKING:
@@ -92,6 +90,7 @@ class Client:
         self.session = Session(endpoint, host, spoken(mode, revisions), memory, connect_timeout)
         """The layer beneath, on plain values. Its interface may change."""
         self.session.log_level = _checked_level(log_level or ("info" if on_log else None))
+        self.session.wants_notifications = on_notification is not None
         self._timeout = timeout
         self._on_log = on_log
         self._on_notification = on_notification
@@ -104,9 +103,7 @@ class Client:
             raise RuntimeError("The client is already open")
         self.session.is_open = True
         try:
-            connection = await self.session.connection()
-            if self._on_notification:
-                await connection.watch()
+            await self.session.connection()
         except BaseException:
             await self.close()
             raise
@@ -201,8 +198,8 @@ class Client:
         async with self._call(CALL_TOOL, **options) as call:
             call.wants_task = True
             result = await self.session.perform(CALL_TOOL, _tool_params(name, arguments, meta), call)
-        started = task_in(result)
-        task = Task(self.session, self._call, started and started["taskId"], name, None if started else result)
+        id = task_id(result)
+        task = Task(self.session, self._call, id, name, result if id is None else None)
         task.origin = call
         return task
 
@@ -275,23 +272,11 @@ class Client:
             result = await self.session.perform(method, params, call)
             if method != CALL_TOOL or "task" in params:
                 return result
-            return await self.conclude(params.get("name"), result, call)
+            return await conclude(self.session, params.get("name"), result, call)
 
     async def notify(self, method: str, params: Json | None = None) -> None:
         """Send a notification, unless it is one that the server's revision has done away with."""
         await self.session.notify(method, params or {})
-
-    async def conclude(self, tool: object, result: Json, call: Call) -> Json:
-        """The final result of a tool, given its first. A task that the caller gives up on is cancelled."""
-        if (started := task_in(result)) is None:
-            return await self.session.finish_tool(tool, result)
-        task = Task(self.session, self._call, started["taskId"], tool)
-        try:
-            return await task.outcome(call)
-        except (asyncio.CancelledError, Exception) as error:
-            if not (isinstance(error, McpError) and error.code is not None):
-                self._connection.spawn(task.cancel(), urgent=True)
-            raise
 
     @property
     def _connection(self) -> Connection:

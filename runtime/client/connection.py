@@ -62,8 +62,8 @@ class Connection:
         self._closed = False
         self._ids = count(1)
         self._sent: dict[Id | None, Sent] = {}
-        # A token lasts as long as its call, which for a task is longer than its request.
-        self._progress: WeakValueDictionary[int, Call] = WeakValueDictionary()
+        # For what may come after a request is over: the progress of a task, or the answer to a cancelled request.
+        self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()
         self._strays: list[Response | McpError] = []
         self._questions: dict[Id | None, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -119,6 +119,7 @@ class Connection:
             answer = await sent.answer
         except asyncio.CancelledError:
             if self.agreed and (sent.answer.cancelled() or not sent.answer.done()):
+                self._calls[id] = call
                 self._cancel(id)
             raise
         finally:
@@ -174,7 +175,7 @@ class Connection:
         revision = self.revision
         meta: Json = {}
         if call.wants_progress:
-            meta["progressToken"], self._progress[id] = id, call
+            meta["progressToken"], self._calls[id] = id, call
         if revision.opening == "per-request":
             keys = revision.meta
             meta[keys["version"]] = revision.name
@@ -218,6 +219,8 @@ class Connection:
         if sent is not None:
             if not sent.answer.done():
                 sent.answer.set_result(answer)
+        elif type(id) is int and (call := self._calls.get(id)):
+            call.was_answered_late = True
         elif failed and type(id) is not int and self._is_about_a_request(answer):
             self._strays.append(answer)
             self._place_strays()
@@ -242,7 +245,7 @@ class Connection:
         meta, call = params.get("_meta"), origin.call if origin else None
         if method == PROGRESS:
             token = params.get("progressToken")
-            if type(token) is int and (call := self._progress.get(token)):
+            if type(token) is int and (call := self._calls.get(token)):
                 call.tell(method, params)
         elif method == CANCELLED:
             id = params.get("requestId")

@@ -174,7 +174,7 @@ class HttpSse(StreamableHttp):
         async for event in events:
             if event.event == "endpoint":
                 if (url := _within(self._moved.get(self._url, self._url), event.data.strip())) is None:
-                    raise InvalidResponseError(f"The server named an endpoint on another origin: {event.data}")
+                    raise ConnectError(f"The server named an endpoint on another origin: {event.data}")
                 self._url = url
                 self._reader = asyncio.create_task(self._read(events, receive, lost))
                 return

@@ -167,7 +167,14 @@ class Negotiation:
                 if not self._endpoint.is_command:
                     raise
         await self._open()
-        await self._shake_hands()
+        try:
+            await self._shake_hands()
+        except NegotiationError:
+            # The first process may only have been slow. This one has shown that it is up.
+            probe = self._start(self._modern[0], DISCOVER, {})
+            if not (await self._wait(_SILENCE, probe) and self._is_modern(probe)):
+                raise
+            await self._adopt(probe)
 
     async def _shake_hands(self, greeting: "asyncio.Task[Json] | None" = None, retry: bool = True) -> None:
         try:
@@ -178,7 +185,13 @@ class Negotiation:
             return await self._after_refusal(error, retry)
         name = server.get("protocolVersion")
         if name not in self._legacy:
-            raise self._failure(_names([name]), f"the server offers {name}")
+            # A counter-offer is the server's newest revision. It may speak one of our older ones too.
+            ranks = list(KNOWN)
+            ceiling = min(ranks.index(each) for each in (name, self.connection.revision.name) if each in ranks)
+            if not (older := [each for each in self._legacy if ranks.index(each) < ceiling]):
+                raise self._failure(_names([name]), f"the server offers {name}")
+            await self._open(sse=self.connection.transport.kind == "http+sse")
+            return await self._shake_hands(self._start_handshake(older[0]), retry)
         self.connection.revision, self.connection.server = load(name), server
         await self.connection.notify("notifications/initialized", {})
         self.connection.agreed = True

@@ -1,5 +1,6 @@
 """Reads what a server sent as typed values, forgiving the slips that leave no doubt."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from .errors import InvalidResponseError
 
 T = TypeVar("T")
 
-_describe = cache(inspect.type_info)
+_describe: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 def typed(value: Any, kind: type[T]) -> T:
@@ -38,7 +39,7 @@ def typed_items(items: list[Any], kind: type[T]) -> list[T]:
     return readable
 
 
-def tidied(value: Any, kind: type) -> Any:
+def tidied(value: Any, kind: Any) -> Any:
     """The plain value, less any null that stands for an absent field."""
     try:
         msgspec.convert(value, kind)

@@ -34,6 +34,7 @@ SET_LEVEL = "logging/setLevel"
 
 _ROUNDS = 1000
 """Of `input_required` in one call."""
+_REPEATS = 2
 _PAGES = 100_000
 _READS = frozenset({"ping", "prompts/get", "completion/complete", "tasks/get", "tasks/result", "tasks/list"})
 """With the cacheable methods, those that change nothing."""
@@ -50,6 +51,7 @@ class Session:
         self.host = host
         self.current: Connection | None = None
         self.log_level: str | None = None
+        self.wants_notifications = False
         self.is_open = False
         self._revisions = revisions
         self._memory = memory
@@ -100,7 +102,7 @@ class Session:
         known = _method(connection.revision, method)
         if known is None:
             return await self._unknown(connection.revision, method, params, call)
-        if not known.cacheable or "inputResponses" in params or "requestState" in params:
+        if not known.cacheable or call.is_relayed or "inputResponses" in params or "requestState" in params:
             return await self._converse(method, params, call)
         key, credential, generation = (method, jsonrpc.encode(params)), await self._credential(), self._cache.generation
         if not call.refresh and (result := self._cache.get(key, credential)) is not None:
@@ -161,6 +163,8 @@ class Session:
 
     async def _converse(self, method: str, params: Json, call: Call, result: Json | None = None) -> Json:
         """Send a request again with the answers that it needs, until it is served (Multi Round-Trip Requests)."""
+        if call.is_relayed:
+            return result or await self._send(method, params, call)
         attempt, idle = params, 0
         for _ in range(_ROUNDS):
             try:
@@ -214,7 +218,7 @@ class Session:
                 self.note("notifications/tools/list_changed")
             except OutcomeUnknownError:
                 if (
-                    repeats >= call.repeats
+                    repeats >= (0 if call.is_relayed else _REPEATS)
                     or not self.is_open
                     or not await self._is_repeatable(connection, method, params)
                 ):
@@ -308,7 +312,7 @@ class Session:
                 **declared,
                 "extensions": {extension.identifier: {}, **declared.get("extensions", {})},
             }
-        if self.host.capabilities or self.log_level:
+        if self.host.capabilities or self.log_level or self.wants_notifications:
             await connection.watch()
         if self.log_level and _method(connection.revision, SET_LEVEL) and connection.offers("logging"):
             with suppress(MethodNotFoundError):

@@ -24,12 +24,28 @@ class TaskStatus(Struct, frozen=True):
     message: str | None = None
 
 
-def task_in(result: Json) -> Json | None:
-    """The task that a server sent in place of a result."""
+def task_id(result: Json) -> str | None:
+    """The id of the task that a server sent in place of a result."""
     task = result if result.get("resultType") == "task" else None if "content" in result else result.get("task")
-    if task is not None and not (isinstance(task, dict) and isinstance(task.get("taskId"), str)):
-        raise InvalidResponseError("The server sent a task without an id")
-    return task
+    if task is None:
+        return None
+    if isinstance(task, dict) and isinstance(id := task.get("taskId"), str):
+        return id
+    raise InvalidResponseError("The server sent a task without an id")
+
+
+async def conclude(session: Session, tool: object, result: Json, call: Call) -> Json:
+    """The final result of a tool, given its first. A task that the caller gives up on is cancelled."""
+    if (id := task_id(result)) is None:
+        return await session.finish_tool(tool, result)
+    task = Task(session, Call, id, tool)
+    try:
+        return await task.outcome(call)
+    except BaseException as error:
+        has_ended = isinstance(error, TaskCancelledError) or (isinstance(error, McpError) and error.code is not None)
+        if session.current and not has_ended:
+            session.current.spawn(task.cancel(), urgent=True)
+        raise
 
 
 class Task:

@@ -1,0 +1,151 @@
+import asyncio
+
+import pytest
+from aiohttp import web
+from support.processes import free_port
+from support.scripted import MODERN, scripted, text
+
+from mcpgen import Client, ConnectError, HttpError, NegotiationError
+
+LEGACY_SIGNS = {
+    "404 with text": lambda seen: web.Response(status=404, text="Not Found"),
+    "405": lambda seen: web.Response(status=405),
+    "400 with no body": lambda seen: web.Response(status=400),
+    "400 with a null id": lambda seen: seen.error(-32000, status=400, id=None),
+    "200 with -32601": lambda seen: seen.error(-32601),
+    "404 with -32601": lambda seen: seen.error(-32601, status=404),
+    "an empty result": {},
+    "202": lambda seen: web.Response(status=202),
+    "a web page": lambda seen: web.Response(text="<html>", content_type="text/html"),
+}
+
+
+@pytest.mark.parametrize("sign", LEGACY_SIGNS)
+async def test_any_other_reply_means_legacy(sign):
+    async with scripted("2025-06-18", {"server/discover": LEGACY_SIGNS[sign]}) as server, Client(server.url) as client:
+        await client.call_tool("work")
+        assert client.revision == "2025-06-18"
+    assert server.all("tools/call")[0].headers["MCP-Protocol-Version"] == "2025-06-18"
+    assert server.methods()[-1] == "DELETE"
+
+
+@pytest.mark.parametrize("status", [401, 403, 408, 429, 500, 503])
+@pytest.mark.parametrize("step", ["server/discover", "initialize"])
+async def test_a_fault_says_nothing_of_the_era(status, step):
+    async with scripted("2025-11-25", {step: lambda seen: seen.error(-32601, status=status)}) as server:
+        with pytest.raises(HttpError) as raised:
+            await Client(server.url).__aenter__()
+        assert (raised.value.status, server.methods()[-1]) == (status, step)
+        server.revision, server.on = MODERN, {}
+        async with Client(server.url) as client:
+            assert client.era == "modern"
+
+
+async def test_a_network_fault_says_nothing_of_the_era():
+    with pytest.raises(ConnectError, match="Could not reach") as raised:
+        await Client(f"http://127.0.0.1:{free_port()}/mcp?key=secret").__aenter__()
+    assert "secret" not in str(raised.value)
+    for fault in (lambda seen: seen.cut(), lambda seen: asyncio.sleep(60)):
+        async with scripted(on={"server/discover": fault}) as server:
+            with pytest.raises(ConnectError):
+                await Client(server.url, connect_timeout=0.3).__aenter__()
+        assert server.methods() == ["server/discover"]
+
+
+@pytest.mark.parametrize("code", [-32020, -32021])
+async def test_a_modern_error_means_modern(code):
+    async with scripted(on={"server/discover": lambda seen: seen.error(code, status=400)}) as server:
+        async with Client(server.url) as client:
+            assert client.era == "modern"
+        assert "initialize" not in server.methods()
+
+
+@pytest.mark.parametrize(("supported", "probes"), [([MODERN], 2), (["2031-05-05"], 1)])
+async def test_an_unsupported_version_is_retried_once_at_a_listed_one(supported, probes):
+    def refuse(seen):
+        return seen.error(-32022, {"supported": supported, "requested": MODERN}, 400)
+
+    async with scripted(on={"server/discover": refuse}) as server:
+        with pytest.raises(NegotiationError, match=f"2024-11-05.*{supported[0]}") as raised:
+            await Client(server.url).__aenter__()
+    assert raised.value.server_revisions == tuple(supported)
+    assert server.methods() == ["server/discover"] * probes
+
+
+async def test_a_listed_legacy_revision_is_used():
+    def refuse(seen):
+        return seen.error(-32022, {"supported": ["2031-05-05", "2025-06-18"], "requested": MODERN}, 400)
+
+    async with scripted("2025-06-18", {"server/discover": refuse}) as server, Client(server.url):
+        assert server.all("initialize")[0].params["protocolVersion"] == "2025-06-18"
+
+
+async def test_the_era_is_remembered_until_it_proves_wrong():
+    async with scripted("2025-11-25") as server:
+        for _ in range(2):
+            async with Client(server.url):
+                pass
+        assert server.methods().count("server/discover") == 1
+        server.revision = MODERN
+        async with Client(server.url) as client:
+            assert client.era == "modern"
+
+
+@pytest.mark.parametrize(("before", "after"), [(MODERN, "2025-06-18"), ("2025-06-18", MODERN)])
+async def test_a_server_that_changes_era_is_followed(before, after):
+    async with scripted(before) as server, Client(server.url) as client:
+        await client.call_tool("work")
+        server.revision = after
+        server.on["tools/call"] = lambda seen: (
+            web.Response(status=404) if after == MODERN and "Mcp-Session-Id" in seen.headers else server.usual(seen)
+        )
+        assert (await client.call_tool("work")).content[0].text == "done"
+        assert client.revision == after
+
+
+def old_transport(endpoint):
+    streams = []
+
+    async def get(seen):
+        streams.append(seen)
+        await seen.stream("\ufeff: hello\r\n\r\n", f"event: endpoint\r\ndata: {endpoint}\r\n\r\n")
+        await asyncio.sleep(60)
+
+    async def post(seen):
+        if seen.request.path != "/messages":
+            return web.Response(status=405)
+        hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": {"name": "old", "version": "1"}}
+        if seen.id is not None:
+            await streams[-1].send(seen.result(hello if seen.method == "initialize" else text("old")))
+        return web.Response(status=202)
+
+    return {"GET": get} | dict.fromkeys(
+        ["server/discover", "initialize", "notifications/initialized", "tools/call"], post
+    )
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy", "2024-11-05"])
+async def test_a_refused_handshake_goes_on_to_the_old_transport(mode):
+    async with scripted(on=old_transport("/messages?id=1")) as server, Client(server.url, mode) as client:
+        assert (client.transport, (await client.call_tool("work")).content[0].text) == ("http+sse", "old")
+
+
+async def test_credentials_stay_on_their_origin():
+    async with scripted() as other:
+        redirect = {"server/discover": lambda seen: web.Response(status=307, headers={"Location": other.url})}
+        for on, error in ((redirect, HttpError), (old_transport(other.url), ConnectError)):
+            async with scripted(on=on) as server:
+                with pytest.raises(error, match=other.url):
+                    await Client(server.url, token="secret").__aenter__()
+        assert other.seen == []
+
+
+async def test_a_redirect_on_the_same_origin_is_followed_once():
+    def redirect(seen):
+        moved = web.Response(status=307, headers={"Location": "/mcp/"})
+        return moved if seen.request.path == "/mcp" else server.usual(seen)
+
+    async with scripted(on={"server/discover": redirect}) as server, Client(server.url, token="secret") as client:
+        await client.list_tools()
+    assert [seen.request.path for seen in server.seen] == ["/mcp", "/mcp/", "/mcp/"]
+    assert {seen.headers["Authorization"] for seen in server.seen} == {"Bearer secret"}
