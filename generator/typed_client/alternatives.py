@@ -65,6 +65,10 @@ class Document:
         self.spend(1)
         if type(node) is not dict or id(node) in trail or len(trail) > MAX_NESTING:
             return [] if node is False else [Alternative()]
+        # A large node that is referred to many times is written out each time.
+        self.spend(
+            len(part(node, "enum", list) + part(node, "required", list)) + len(part(node, "description", str)) // 100
+        )
         trail = (*trail, id(node))
         factors = [self.alternatives(member, trail) for member in part(node, "allOf", list)]
         if ref := part(node, "$ref", str):

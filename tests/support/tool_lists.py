@@ -76,7 +76,7 @@ ODD_NAMES = [
         "\u0301",
         "🙂",
     ),
-    *("x" * 300, "x" * 301, "properties", "required", "enum", "a.b", "UnsetType"),
+    *("x" * 300, "x" * 301, "properties", "required", "enum", "a.b", "UnsetType", "x\u2028y\u202e\x85", "it's"),
 ]
 
 
