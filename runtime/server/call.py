@@ -51,6 +51,8 @@ class Call:
     progress: tuple[Exchange, float] | None = None
     idle = False
     """Whether it only waits, so that a shutdown need not wait for it."""
+    is_hosted = False
+    """Whether the transport's own task is to await `run`."""
     started = False
     cancelled = False
 
@@ -59,9 +61,11 @@ class Call:
         self.route = route
         self.exchange = exchange
         self.params = params
-        exchange.call = self
-        host = exchange.channel.host
-        self.is_hosted = host is not None and route.is_plain(engine.server, params)
+
+    def start(self) -> None:
+        engine, host = self.engine, self.exchange.channel.host
+        self.exchange.call = self
+        self.is_hosted = host is not None and self.route.is_plain(engine.server, self.params)
         engine.calls[self] = host if host and self.is_hosted else engine.loop.create_task(self.run())
 
     async def run(self) -> None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from ...generated import META
 from ..tables import Json
-from .catalog import Cache
 from .context import Context
 from .fitting import entry_for
 from .shapes import to_plain
@@ -59,6 +58,6 @@ async def initialize(call: Call) -> Json:
 
 
 async def discover(call: Call) -> Json:
-    described, cache = await describe(call), call.engine.server.cache or Cache(0)
+    described, cache = await describe(call), call.engine.server.cache
     described["_meta"] = described.get("_meta", {}) | {META["server"]: described.pop("serverInfo")}
-    return {"supportedVersions": call.engine.negotiator.supported} | described | cache.hints()
+    return {"supportedVersions": call.engine.negotiator.supported} | described | (cache.hints() if cache else {})

@@ -7,7 +7,7 @@ from ..errors import UnansweredError
 from ..jsonrpc import Message, parse
 from .call import Call
 from .engine import CLEAN_UP, Engine
-from .exchange import Caller, Channel, Peer, Session, owner_of
+from .exchange import Caller, Channel, Peer, Session
 from .workers import secret
 
 
@@ -33,7 +33,7 @@ class Connection(Channel):
         self._engine.receive(message, peer, self)
         if peer.session is not self._session and peer.session:
             self._session = peer.session
-            self._engine.subscriptions.attach(peer.session, owner_of(caller, peer.session), self, lambda error: None)
+            self._engine.subscriptions.attach(peer, self, lambda error: None)
 
     async def finish_calls(self) -> None:
         """The client will send no more: let the calls that it has made run to their answers."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import msgspec
@@ -148,11 +149,13 @@ class Context:
         declared = "/" in identifier and exchange.revision.allows(exchange.capabilities, identifier)
         return exchange.capabilities["extensions"][identifier] if declared else None
 
-    def check_headers(self, input_schema: Json) -> None:
-        """For a tool that is not registered: check the headers that its schema has clients mirror."""
+    def use_tool(self, definition: Json) -> None:
+        """For a tool that is not registered: check its mirrored headers, and fit the result to its output schema."""
         from ..headers import mirrored
 
-        self._call.check_mirrored(mirrored(input_schema), self.params.get("arguments", {}))
+        self._call.about = definition
+        with suppress(ValueError):  # Clients send no headers for annotations that break the rules.
+            self._call.check_mirrored(mirrored(definition.get("inputSchema", {})), self.params.get("arguments", {}))
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         """Report progress, if the client asked for it. A value that is not above the last is not sent."""

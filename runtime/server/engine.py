@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from ...generated import load
-from ..errors import BusyError, InvalidParamsError, InvalidRequestError, McpError, UnansweredError
+from ..errors import BusyError, CannotAskError, InvalidParamsError, InvalidRequestError, McpError, UnansweredError
 from ..jsonrpc import ID_TYPES, Id, Invalid, Message, Notification, Request, Response
 from ..tables import Json, Revision
 from .call import Call
 from .catalog import Page
 from .context import Context
-from .exchange import Batch, Channel, Exchange, Peer, error_response
+from .exchange import Aside, Batch, Channel, Exchange, Peer, error_response
 from .fitting import Fitter
 from .negotiation import VERSION, Negotiator
 from .questions import Question
@@ -31,11 +30,11 @@ from .signatures import is_async
 from .store import Store
 from .subscriptions import Subscriptions
 from .tasks import Tasks
+from .threads import Threads
 from .usage import CALLS
 from .workers import EVERYONE, Workers
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
     from .http.endpoint import Endpoint
     from .server import Server
@@ -63,6 +62,7 @@ class Engine:
         self.subscriptions = Subscriptions(self)
         self.rounds = Rounds(self)
         self.tasks = Tasks(self)
+        self.threads = Threads(self.loop, limits.threads)
         self.endpoint: Endpoint | None = None
         self.routes: dict[tuple[Revision, str, bool], Route] = {}
         self.calls: dict[Call, asyncio.Task[None]] = {}
@@ -91,7 +91,7 @@ class Engine:
         if isinstance(message, list):
             self._batch(message, peer, channel)
         elif isinstance(message, Notification):
-            self._notification(message, peer, channel)
+            self._notification(message, peer)
             channel.finish(None)
         elif isinstance(message, Response):
             self._spread(peer, "response", message.id, message.result, message.error)
@@ -161,7 +161,7 @@ class Engine:
                 self.rounds.resume(exchange, params)
             else:
                 self.usage.count(route.counter)
-                Call(self, route, exchange, params)
+                Call(self, route, exchange, params).start()
         except McpError as error:
             exchange.answer(error)
         return exchange
@@ -190,7 +190,7 @@ class Engine:
                 message = Invalid(message.id, InvalidRequestError("initialize cannot be part of a batch"))
             self.receive(message, peer, batch)
 
-    def _notification(self, message: Notification, peer: Peer, channel: Channel) -> None:
+    def _notification(self, message: Notification, peer: Peer) -> None:
         method, params, server = message.method, message.params, self.server
         if method == "notifications/cancelled":
             if type(params.get("requestId")) in ID_TYPES:
@@ -203,7 +203,7 @@ class Engine:
             if revision and not self.stopping and len(self.calls) < self.limits.calls + self.limits.waiting_calls:
                 with suppress(McpError):
                     route = self.routes.get((revision, method, False)) or self._route(revision, method, False)
-                    Call(self, route, Exchange(self, None, method, meta, revision, peer, channel), route.read(params))
+                    Call(self, route, Aside(self, method, meta, revision, peer), route.read(params)).start()
 
     def _spread(self, peer: Peer, kind: str, *arguments: Any) -> None:
         """Act on a cancellation or an answer here, or else in whichever worker has the call."""
@@ -253,19 +253,18 @@ class Engine:
         is_special = type(result) is Page or "structuredContent" in result
         return to_plain(result) if is_special and self.server.middlewares else result
 
+    async def ask(self, session: str, method: str, params: Json) -> Json:
+        listener = self.subscriptions.listeners.get(session)
+        if not (listener and listener.peer):
+            raise CannotAskError("The client cannot be asked, as no stream to it is open", {"requiredCapabilities": {}})
+        aside = Aside(self, "ping", {}, listener.revision, listener.peer)
+        answer: Json = await Call(self, self._route(listener.revision, "ping", True), aside, {}).ask(method, params)
+        return answer
+
     async def hook(self, event: str, call: Call | None = None, *arguments: Any) -> None:
         for function in self.server.hooks[event]:
             bound = partial(function, *([Context(call)] if call else []), *arguments)
-            await (bound() if is_async(function) else self.in_thread(bound))
-
-    def in_thread(self, function: Callable[[], Any]) -> Awaitable[Any]:
-        return self.loop.run_in_executor(self._threads, contextvars.copy_context().run, _guarded, function)
-
-    @cached_property
-    def _threads(self) -> Executor:
-        from concurrent.futures import ThreadPoolExecutor
-
-        return ThreadPoolExecutor(self.limits.threads, "mcpgen")
+            await (bound() if is_async(function) else self.threads.run(bound))
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = self.loop.create_task(work)
@@ -334,8 +333,7 @@ class Engine:
             self.started.set_exception(error)
         finally:
             self.started.cancel()
-            if "_threads" in vars(self):
-                self._threads.shutdown(wait=False, cancel_futures=True)
+            self.threads.close()
 
     async def _wind_down(self, upkeep: list[asyncio.Task[None]]) -> None:
         await self._abort()
@@ -367,11 +365,3 @@ class Engine:
                 pass
             except Exception:
                 log.exception("The server's upkeep failed")
-
-
-def _guarded(function: Callable[[], Any]) -> Any:
-    try:
-        return function()
-    except StopIteration as error:
-        # A future cannot hold this exception, and its waiter would never wake.
-        raise RuntimeError("the handler raised StopIteration") from error

@@ -166,7 +166,7 @@ class Exchange:
         self.revision = revision
         self.peer = peer
         self.channel = channel
-        self.open = id is not None
+        self.open = True
         self.call: Call | None = None
         self.then: Callable[[Raw | McpError | None], None] | None = None
         """Is told what was sent, or `None` if the request was cancelled."""
@@ -239,6 +239,18 @@ class Exchange:
         self.engine.forget(self)
         if self.then:
             self.then(sent)
+
+
+class Aside(Exchange):
+    """Stands in where there is no request. What is sent goes on the session's own stream, if this worker has it."""
+
+    def __init__(self, engine: Engine, method: str, meta: Json, revision: Revision, peer: Peer) -> None:
+        listener = engine.subscriptions.listeners.get(peer.session.id) if peer.session else None
+        super().__init__(engine, None, method, meta, revision, peer, listener.channel if listener else Channel())
+        self.open = listener is not None and self.session is not None
+
+    def answer(self, outcome: Outcome, about: Json | None = None) -> None:
+        pass
 
 
 def error_response(id: Id | None, error: McpError, revision: Revision, null_id: bool = False) -> bytes:

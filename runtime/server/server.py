@@ -252,6 +252,10 @@ class Server:
         """Tell the subscribers of a resource that it has changed."""
         self.notify(UPDATED, {"uri": uri}, to=to)
 
+    async def ask(self, session: str, method: str, params: Json | None = None) -> Json:
+        """Ask a legacy session a question outside any call. Its stream must be open in this worker."""
+        return await self.engine().ask(session, method, to_plain(params or {}))
+
     def report(self) -> Json:
         """The revisions, features and deprecations, with the calls that all workers have counted for each."""
         return report(self)

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ...generated import load
-from ..errors import BusyError, InvalidParamsError
+from ..errors import BusyError, InvalidParamsError, UnansweredError
 from ..tables import Json, Revision
 from .exchange import Caller, Peer, Session, owner_of
 from .store import merge
@@ -77,6 +77,9 @@ class Sessions:
         engine = self._engine
         self._opened.pop(id, None)
         engine.cancel_all(id)
+        for call in engine.waiting:
+            if call.questions and call.exchange.id is None and call.exchange.session and call.exchange.session.id == id:
+                call.questions.fail(UnansweredError("The session ended before the client answered"))
         if listener := engine.subscriptions.listeners.pop(id, None):
             listener.end(None)
         for task in [task for task in engine.tasks.running.values() if task.record["owner"] == f"session:{id}"]:

@@ -69,7 +69,7 @@ class Handler:
         if self._is_async:
             awaitable: Awaitable[Any] = self.function(**arguments)
             return awaitable
-        return call.engine.in_thread(partial(self.function, **arguments))
+        return call.engine.threads.run(partial(self.function, **arguments))
 
 
 class Arguments:

@@ -13,7 +13,7 @@ from ...generated import META
 from ..errors import BusyError, InvalidParamsError, McpError
 from ..tables import Json, Revision
 from .capabilities import describe
-from .exchange import Channel, Session
+from .exchange import Channel, Peer, owner_of
 from .workers import EVERYONE
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class Listener(Struct, kw_only=True):
     end: Callable[[McpError | None], None]
     """Ends the stream: at a shutdown, or with the reason why it cannot go on."""
     uris: set[str]
+    peer: Peer | None = None
+    """The session's."""
     methods: set[str] | None = None
     """What a modern client asked for. A session gets everything."""
     tasks: set[str] = set()
@@ -75,10 +77,14 @@ class Subscriptions:
                 except McpError as error:
                     log.warning("%s was not sent: %s", method, error)
 
-    def attach(self, session: Session, owner: str, channel: Channel, end: Callable[[McpError | None], None]) -> None:
+    def attach(self, peer: Peer, channel: Channel, end: Callable[[McpError | None], None]) -> None:
+        """Make a channel the stream of a session."""
+        session = peer.session
+        assert session
         uris = {field.removeprefix(FOLLOWS) for field in session.record if field.startswith(FOLLOWS)}
+        owner = owner_of(peer.caller, session)
         self.listeners[session.id] = Listener(
-            revision=session.revision, owner=owner, channel=channel, end=end, uris=uris
+            revision=session.revision, owner=owner, channel=channel, end=end, uris=uris, peer=peer
         )
 
     def check_room(self) -> None:

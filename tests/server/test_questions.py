@@ -247,3 +247,26 @@ async def test_sealed_state_needs_only_the_secret_and_fits_only_its_request():
         ("s" * 32, expired, {"n": 1}),
     ]:
         assert code_of(await retry(*wrong)) == -32602
+
+
+async def test_a_session_can_be_asked_outside_any_call():
+    server, found = Server("test"), []
+    server.tool(lambda ctx: ctx.session, name="session")
+
+    @server.method("notifications/roots/list_changed")
+    async def changed(params, ctx: Context):
+        found.extend(await ctx.roots())
+
+    async with in_memory(server, LEGACY, ASKABLE) as client:
+        client.notify("notifications/roots/list_changed")
+        client.answer(await client.sent("roots/list"), ROOTS)
+        await until(lambda: found)
+        session = text_of(await client.call("session"))
+        first, second = (asyncio.create_task(server.ask(session, "roots/list")) for _ in range(2))
+        client.answer(await client.sent("roots/list"), ROOTS)
+        assert await first == ROOTS
+        await client.connection.close()
+        with pytest.raises(errors.UnansweredError):
+            await second
+        with pytest.raises(errors.CannotAskError):
+            await server.ask(session, "roots/list")

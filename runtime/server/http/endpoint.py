@@ -176,8 +176,8 @@ class Endpoint:
         stream = self._standing[session.id] = Stream(self, request)
         stream.session = session
         stream.begin()
-        owner = owner_of(request.caller, session)
-        engine.subscriptions.attach(session, owner, stream, lambda error: self._end_standing(session.id))
+        peer = Peer(session.id, session, request.caller, request.headers)
+        engine.subscriptions.attach(peer, stream, lambda error: self._end_standing(session.id))
         try:
             await self._hold(stream, 0, receive, send)
         finally:
