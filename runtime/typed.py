@@ -1,6 +1,6 @@
 """What the methods of a generated typed client share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
@@ -74,19 +74,24 @@ def _texts(result: types.CallToolResult) -> list[str]:
 
 
 def _decode(tool: str, result: types.CallToolResult, shape: Any) -> Any:
-    reason: object = "it has no structured content"
-    for data in _written(result) if result.structured_content is msgspec.UNSET else [result.structured_content]:
+    reason: object = None
+    for data in _readings(result):
         try:
             # Not strict, since JSON Schema takes 3.0 for an integer.
             return msgspec.convert(data, shape, strict=False)
         except msgspec.ValidationError as error:
-            reason = error
-    raise DriftError(tool, reason, result)
+            reason = reason or error
+    raise DriftError(tool, reason or "it has no structured content", result)
 
 
-def _written(result: types.CallToolResult) -> Iterator[Any]:
-    """Revisions without structured results carry one in the last text block: as JSON or, for a string, as it is."""
-    for text in _texts(result)[-1:]:
-        with suppress(msgspec.DecodeError, RecursionError):
-            yield msgspec.json.decode(text)
-        yield text
+def _readings(result: types.CallToolResult) -> list[Any]:
+    """What the value may be, the likeliest first. The client may have been generated on another revision."""
+    found: list[Any] = [result.structured_content]
+    if result.structured_content is msgspec.UNSET:
+        # A revision without structured results has it in the last text block: as JSON or, for a string, as it is.
+        found = _texts(result)[-1:]
+        with suppress(IndexError, msgspec.DecodeError, RecursionError):
+            found.insert(0, msgspec.json.decode(found[0]))
+    # Some servers wrap a plain value on every revision, and `Client` unwraps it only where the revision demands one.
+    unwrapped = [data["result"] for data in found if type(data) is dict and data.keys() == {"result"}]
+    return [*found, *unwrapped, *({"result": data} for data in found if type(data) is not dict)]

@@ -142,6 +142,13 @@ async def test_results_of_recursive_and_mixed_types(generate, client):
     assert (value.pet.kind, value.children[0].pet.lives, type(value.children[0])) == ("dog", 9, type(value))
 
 
+@pytest.mark.parametrize("result", [answer(3), answer({"result": 3}), answer(text="3")])
+async def test_a_value_is_found_whichever_way_the_revision_carries_it(generate, client, result):
+    tools = generate(tool("bare", output=INTEGER), tool("wrapped", output=obj("result", result=INTEGER))).Tools(client)
+    client.result = result
+    assert (await tools.bare()).value == (await tools.wrapped()).value.result == 3
+
+
 def test_tools_share_equal_classes_only(generate):
     def with_user(name, **fields):
         return tool(name, obj("u", u={"$ref": "#/$defs/User"}) | {"$defs": {"User": obj(**fields)}})
