@@ -61,8 +61,7 @@ def parse(data: bytes | bytearray, limits: Limits) -> Message | list[Message]:
         return _too_deep(None, limits)
     except (msgspec.DecodeError, ValueError) as error:
         return Invalid(None, ParseError(f"Parse error: {error}"))
-    # Counting brackets is the quicker way to clear a small message, and walking the value to clear a large one.
-    if (size > 1024 or data.count(b"{") + data.count(b"[") > limits.nesting) and _deeper(value, limits.nesting):
+    if size > 2 * limits.nesting and _deeper(value, limits.nesting):
         return _too_deep(value, limits)
     if type(value) is not list:
         return classify(value)

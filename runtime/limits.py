@@ -10,7 +10,7 @@ class Limits(Struct, frozen=True, kw_only=True):
 
     message_size: int = 64 * MIB
     """One message, or one batch."""
-    nesting: int = 128
+    nesting: int = 200
     """Arrays and objects within each other, the message itself included."""
     batch_length: int = 1000
     calls: int = 10_000

@@ -46,6 +46,18 @@ def _can_poll(descriptor: int) -> bool:
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
+def _make_room(*pipes: int) -> None:
+    """Halve the cost of a large message on Linux, where it goes in system calls and page faults."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in pipes:
+            with suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, CHUNK)
+        # Once glibc has freed a block this large, it keeps smaller ones for reuse. The pages are never touched.
+        bytes(16 * CHUNK)
+
+
 class Pipes:
     """Reads and writes on the descriptors themselves: asyncio's streams cost more than a whole small call."""
 
@@ -60,6 +72,7 @@ class Pipes:
         self._paused = False
         self.connection = Connection(engine, self._write, lambda: self._queued)
         self.ended = asyncio.Event()
+        _make_room(self._source, self._sink)
         if _can_poll(self._sink):
             os.set_blocking(self._sink, False)
         if _can_poll(self._source):

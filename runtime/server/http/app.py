@@ -41,7 +41,7 @@ class App:
                 self._lifespan(receive, send) if scope["type"] == "lifespan" else send({"type": "websocket.close"})
             )
         engine = self._engine
-        if engine is None or engine.loop is not asyncio.get_running_loop() or engine.life.done():
+        if engine is None or asyncio.current_task(engine.loop) is None or engine.life.done():
             # A mounted application is not told of the lifespan, so the first request starts the server.
             engine = self._engine = await self._server.start()
         headers = dict(scope["headers"])

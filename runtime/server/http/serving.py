@@ -11,9 +11,10 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...errors import BusyError
 from .guard import ANY_ADDRESS, is_loopback
@@ -25,6 +26,35 @@ log = logging.getLogger("mcpgen")
 
 NOT_STARTED = 3
 """The exit status of a worker whose start-up failed."""
+
+
+class Joining:
+    """A transport that writes the head of a JSON response together with its body.
+
+    uvicorn writes them apart, and the second packet costs a sixth of a small call.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            data, self._head = self._head + data, b""
+        elif data.startswith(b"HTTP/1.1 200 ") and b"content-type: application/json" in data:
+            self._head = data
+            return
+        self._transport.write(data)
+
+
+class Protocol(HttpToolsProtocol):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, Joining(transport))
 
 
 class Worker(uvicorn.Server):
@@ -60,6 +90,7 @@ def serve_http(
         log_level="warning",
         access_log=False,
         server_header=False,
+        http=Protocol,
         proxy_headers=False,
         # Longer than the clients' and balancers' own, so that it is they who close an idle connection.
         timeout_keep_alive=75,
