@@ -35,7 +35,7 @@ class Cache:
         """`credential` is `None` where callers cannot be told apart: then only public results are kept."""
         self._drop(key)
         ttl, owner = result.get("ttlMs"), _PUBLIC if result.get("cacheScope") == "public" else credential
-        if not isinstance(ttl, int | float) or ttl <= 0 or owner is None:
+        if not isinstance(ttl, int | float) or ttl <= 0 or owner is None or "cacheScope" not in result:
             return
         data = jsonrpc.encode(result)
         self._entries[key] = monotonic() + min(ttl, 2**53) / 1000, owner, data

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from os import PathLike
-from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
+from typing import IO, TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import msgspec
 
@@ -17,7 +17,7 @@ from .eras import THIS_PROCESS, EraMemory
 from .errors import ConnectError, InvalidResponseError
 from .negotiation import spoken
 from .questions import Callbacks, Eventually, OnElicit, OnSample, OnUrl, Roots
-from .reading import typed, typed_items
+from .reading import readable, typed
 from .session import CALL_TOOL, LIST_TOOLS, SET_LEVEL, Session
 from .subscriptions import Subscription
 from .tasks import Task, conclude, task_id
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
     from httpx2 import Auth
 
-T = TypeVar("T")
 _ROOTS_CHANGED = "notifications/roots/list_changed"
 
 
@@ -163,16 +162,16 @@ class Client:
         return self._connection.offers(capability)
 
     async def list_tools(self, **options: Unpack[Options]) -> "list[types.Tool]":
-        return await self._list(LIST_TOOLS, "tools", types.Tool, options)
+        return await self._list(LIST_TOOLS, options)
 
     async def list_resources(self, **options: Unpack[Options]) -> "list[types.Resource]":
-        return await self._list("resources/list", "resources", types.Resource, options)
+        return await self._list("resources/list", options)
 
     async def list_resource_templates(self, **options: Unpack[Options]) -> "list[types.ResourceTemplate]":
-        return await self._list("resources/templates/list", "resourceTemplates", types.ResourceTemplate, options)
+        return await self._list("resources/templates/list", options)
 
     async def list_prompts(self, **options: Unpack[Options]) -> "list[types.Prompt]":
-        return await self._list("prompts/list", "prompts", types.Prompt, options)
+        return await self._list("prompts/list", options)
 
     async def call_tool(
         self,
@@ -302,14 +301,9 @@ class Client:
                 )
         return call
 
-    async def _list(self, method: str, key: str, kind: type[T], options: Options) -> list[T]:
-        items: list[T] = []
+    async def _list(self, method: str, options: Options) -> list[Any]:
         async with self._call(method, **options) as call:
-            async for page in self.session.pages(method, call):
-                if not isinstance(page.get(key), list):
-                    raise InvalidResponseError(f"The server answered {method} without a list of {key}")
-                items += typed_items(page[key], kind)
-        return items
+            return [item async for page in self.session.pages(method, call) for _, item in readable(method, page)]
 
     def _notice(self, method: str, params: Json) -> None:
         self.session.note(method)

@@ -1,16 +1,25 @@
 """Reads what a server sent as typed values, forgiving the slips that leave no doubt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
+from ...generated import types
+from ..tables import Json
 from .call import log
 from .errors import InvalidResponseError
 
 T = TypeVar("T")
+
+LISTS: dict[str, tuple[str, type]] = {
+    "tools/list": ("tools", types.Tool),
+    "prompts/list": ("prompts", types.Prompt),
+    "resources/list": ("resources", types.Resource),
+    "resources/templates/list": ("resourceTemplates", types.ResourceTemplate),
+}
 
 _describe: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
@@ -28,15 +37,16 @@ def typed(value: Any, kind: type[T]) -> T:
         ) from None
 
 
-def typed_items(items: list[Any], kind: type[T]) -> list[T]:
-    """The items of a list that can be read, since one odd item must not hide the others."""
-    readable = []
-    for item in items:
+def readable(method: str, page: Json) -> Iterator[tuple[Any, Any]]:
+    """The items of a page that can be read, plain and typed. One odd item must not hide the others."""
+    key, kind = LISTS[method]
+    if not isinstance(page.get(key), list):
+        raise InvalidResponseError(f"The server answered {method} without a list of {key}")
+    for item in page[key]:
         try:
-            readable.append(typed(item, kind))
+            yield item, typed(item, kind)
         except InvalidResponseError as error:
             log.warning("Left out %r. %s", item.get("name") if isinstance(item, dict) else item, error)
-    return readable
 
 
 def tidied(value: Any, kind: Any) -> Any:

@@ -99,7 +99,7 @@ class Session:
     async def perform(self, method: str, params: Json, call: Call) -> Json:
         """The result of a request, or the task that will bring it."""
         connection = await self.connection()
-        known = _method(connection.revision, method)
+        known = method_in(connection.revision, method)
         if known is None:
             return await self._unknown(connection.revision, method, params, call)
         if not known.cacheable or call.is_relayed or "inputResponses" in params or "requestState" in params:
@@ -116,7 +116,7 @@ class Session:
 
     async def notify(self, method: str, params: Json) -> None:
         connection = await self.connection()
-        if _method(connection.revision, method) or not _is_standard(method):
+        if method_in(connection.revision, method) or not _is_standard(method):
             await connection.notify(method, params)
 
     async def pages(self, method: str, call: Call) -> AsyncIterator[Json]:
@@ -229,7 +229,7 @@ class Session:
     async def _attempt(self, connection: Connection, method: str, params: Json, call: Call) -> Json:
         revision, headers = connection.revision, None
         if tools.mirrors_headers(connection):
-            known, headers = _method(revision, method), {}
+            known, headers = method_in(revision, method), {}
             if method == CALL_TOOL and (mirrored := (await self.tool(params.get("name"))).mirrored):
                 headers = mirror.for_arguments(revision.headers["param"], mirrored, params.get("arguments"))
             if known and known.named_by and isinstance(name := params.get(known.named_by), str):
@@ -261,7 +261,7 @@ class Session:
         if method == CALL_TOOL:
             with suppress(McpError):
                 return (await self.tool(params.get("name"))).is_repeatable
-        known = _method(connection.revision, method)
+        known = method_in(connection.revision, method)
         return known is not None and (
             known.cacheable or known.paginated or method in _READS or method == "resources/read"
         )
@@ -314,7 +314,7 @@ class Session:
             }
         if self.host.capabilities or self.log_level or self.wants_notifications:
             await connection.watch()
-        if self.log_level and _method(connection.revision, SET_LEVEL) and connection.offers("logging"):
+        if self.log_level and method_in(connection.revision, SET_LEVEL) and connection.offers("logging"):
             with suppress(MethodNotFoundError):
                 await connection.request(SET_LEVEL, {"level": self.log_level}, Call(SET_LEVEL))
 
@@ -331,12 +331,13 @@ def _methods(revision: Revision) -> dict[str, Method]:
     return {name: method for table in tables for name, method in table.get("client", {}).items()}
 
 
-def _method(revision: Revision, name: str) -> Method | None:
+def method_in(revision: Revision, name: str) -> Method | None:
+    """A method of the client's, in a revision or in one of its extensions."""
     return _methods(revision).get(name)
 
 
 def _is_standard(method: str) -> bool:
-    return any(_method(load(name), method) for name in BUILT)
+    return any(method_in(load(name), method) for name in BUILT)
 
 
 def _is_question(value: object) -> bool:

@@ -71,12 +71,17 @@ def _wraps(connection: Connection) -> bool:
 
 
 def _wrapped_schema(schema: Json) -> Json | None:
-    """The schema inside a bare wrapper. One with a title or other marks is the tool's own, on every revision."""
+    """The schema inside a wrapper that a conversion made.
+
+    The Python SDKs wrap on every revision, so theirs is the tool's own shape. It has a title or other marks, or at
+    least pydantic's order of keys, with `properties` before `type`. When in doubt, nothing is unwrapped.
+    """
     properties = _member(schema, "properties")
     if schema.get("required") != [_WRAPPER] or len(properties) != 1 or not schema.keys() <= _WRAPPER_KEYWORDS:
         return None
     inner = properties.get(_WRAPPER)
-    if type(inner) is not dict or inner.get("type") == "object":
+    first = next(key for key in schema if key in ("type", "properties"))
+    if type(inner) is not dict or inner.get("type") == "object" or first != "type":
         return None
     outer = {key: value for key, value in schema.items() if key not in ("type", "properties", "required")}
     rebased: Json = _rebased({**outer, **inner})

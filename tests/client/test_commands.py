@@ -6,13 +6,13 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from support import sample_server
+from support import varied_server
 from support.processes import serving
 from support.scripted import scripted, text
 
 from mcpgen.generator.cli import main
 
-COMMAND = [sys.executable, sample_server.__file__]
+COMMAND = [sys.executable, varied_server.__file__]
 
 
 @pytest.fixture(scope="module")

@@ -49,11 +49,13 @@ async def test_large_results_pass_up_to_the_limit(streamed):
         result = text("x" * seen.params["arguments"]["size"])
         return seen.stream(seen.result(result)) if streamed else result
 
-    async with scripted(on={"tools/call": answer}) as server:
-        async with Client(server.url, limits=Limits(message_size=7_000_000)) as client:
-            with pytest.raises(InvalidResponseError, match="7000000"):
-                await client.call_tool("work", {"size": 7_000_001})
-            assert len((await client.call_tool("work", {"size": 6_300_000})).content[0].text) == 6_300_000
+    async with (
+        scripted(on={"tools/call": answer}) as server,
+        Client(server.url, limits=Limits(message_size=7_000_000)) as client,
+    ):
+        with pytest.raises(InvalidResponseError, match="7000000"):
+            await client.call_tool("work", {"size": 7_000_001})
+        assert len((await client.call_tool("work", {"size": 6_300_000})).content[0].text) == 6_300_000
 
 
 @pytest.mark.parametrize("revision", [MODERN, LEGACY])
@@ -102,11 +104,14 @@ async def test_a_call_whose_session_is_lost_midway_is_not_sent_twice():
 
 
 async def test_a_lost_session_is_reopened_once_with_its_state():
-    async with scripted(LEGACY) as server, Client(server.url, log_level="error") as client:
-        async with client.listen(uris=["notes://a"]) as changes:
-            server.sessions += 1
-            await asyncio.gather(*(client.call_tool("work") for _ in range(5)))
-            assert (await anext(changes)).uri == "notes://a"
+    async with (
+        scripted(LEGACY) as server,
+        Client(server.url, log_level="error") as client,
+        client.listen(uris=["notes://a"]) as changes,
+    ):
+        server.sessions += 1
+        await asyncio.gather(*(client.call_tool("work") for _ in range(5)))
+        assert (await anext(changes)).uri == "notes://a"
     assert ["Mcp-Session-Id" in seen.headers for seen in server.all("initialize")] == [False, False]
     for method in ("logging/setLevel", "resources/subscribe"):
         assert [seen.headers["Mcp-Session-Id"] for seen in server.all(method)] == ["s1", "s3"]
@@ -193,7 +198,10 @@ async def test_a_cached_list_ends_with_its_time_or_a_change():
     changed = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
     on = {
         "tools/list": in_turn(
-            *({"tools": [tool(name)], "ttlMs": ttl} for name, ttl in (("a", 20), ("b", 60_000), ("c", 0)))
+            *(
+                {"tools": [tool(name)], "ttlMs": ttl, "cacheScope": "public"}
+                for name, ttl in (("a", 20), ("b", 60_000), ("c", 0))
+            )
         ),
         "tools/call": lambda seen: seen.stream(changed, seen.result(text("done"))),
     }
@@ -217,10 +225,12 @@ async def test_all_pages_are_read_and_an_odd_item_hides_no_other():
         None: {"tools": [tool("a", description=None), 7, {"name": "no schema"}], "nextCursor": ""},
         "": {"tools": [{"name": "b", "inputSchema": recursive, "title": None}], "nextCursor": None},
     }
-    async with scripted(LEGACY, {"tools/list": lambda seen: pages[seen.params.get("cursor")]}) as server:
-        async with Client(server.url) as client:
-            tools = await client.list_tools()
-            await client.request("tools/list", {"cursor": None})
+    async with (
+        scripted(LEGACY, {"tools/list": lambda seen: pages[seen.params.get("cursor")]}) as server,
+        Client(server.url) as client,
+    ):
+        tools = await client.list_tools()
+        await client.request("tools/list", {"cursor": None})
     assert ([each.name for each in tools], tools[1].input_schema) == (["a", "b"], recursive)
     assert "params" not in server.all("tools/list")[-1].message
 
@@ -303,9 +313,11 @@ async def test_a_page_that_must_be_visited_first_is_put_to_the_user():
     page = {"mode": "url", "url": "https://example.com/pay", "message": "Pay", "elicitationId": "1"}
     on = {"tools/call": in_turn(lambda seen: seen.error(-32042, {"elicitations": [page]}), text("paid"))}
     visited = []
-    async with scripted(LEGACY, on) as server:
-        async with Client(server.url, on_url=lambda asked: visited.append(asked.url) or {"action": "accept"}) as client:
-            assert (await client.call_tool("work")).content[0].text == "paid"
+    async with (
+        scripted(LEGACY, on) as server,
+        Client(server.url, on_url=lambda asked: visited.append(asked.url) or {"action": "accept"}) as client,
+    ):
+        assert (await client.call_tool("work")).content[0].text == "paid"
     assert visited == [page["url"]]
 
 
@@ -320,7 +332,10 @@ async def test_a_broken_subscription_is_opened_again_and_a_graceful_end_is_final
     listen = in_turn(
         lambda seen: seen.cut(acknowledge(seen)), lambda seen: seen.stream(acknowledge(seen), seen.result({}))
     )
-    async with scripted(on={"subscriptions/listen": listen}) as server, Client(server.url) as client:
-        async with client.listen(tools=True, prompts=True) as changes:
-            assert [change.kind for change in changes.accepted] == ["tools"]
-            assert [change.kind async for change in changes] == ["tools"]
+    async with (
+        scripted(on={"subscriptions/listen": listen}) as server,
+        Client(server.url) as client,
+        client.listen(tools=True, prompts=True) as changes,
+    ):
+        assert [change.kind for change in changes.accepted] == ["tools"]
+        assert [change.kind async for change in changes] == ["tools"]

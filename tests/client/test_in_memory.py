@@ -4,7 +4,7 @@ import asyncio
 from itertools import combinations
 
 import pytest
-from support.sample_server import build
+from support.varied_server import build
 
 from mcpgen import REVISIONS, Client, NegotiationError, RequestTimeoutError, Server, TaskCancelledError, errors, types
 from mcpgen.generated.matrix import outcome, supports

@@ -29,3 +29,9 @@ async def test_auto_mode_uses_a_real_server(name, transport):
             if "wipe" in [tool.name for tool in await client.list_tools()] and name != "fastmcp":
                 assert (await client.call_tool("wipe")).content[0].text == "deleted"
             await client.ping()
+
+
+@pytest.mark.parametrize("name", ["mcp-2.4.1", "fastmcp", "typescript"])
+async def test_a_wrapper_that_a_server_uses_on_every_revision_is_kept(name):
+    async with Client(peers.server_command(name), mode="legacy", stderr=subprocess.DEVNULL) as client:
+        assert (await client.call_tool("add", {"a": 1, "b": 2})).structured_content == {"result": 3}

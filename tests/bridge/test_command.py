@@ -1,0 +1,39 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import varied_server
+from support.processes import serving
+
+from mcpgen import Client
+
+BRIDGE = [str(Path(sys.executable).with_name("mcpgen")), "bridge"]
+MODERN_ONLY = ["--", sys.executable, varied_server.__file__, "--revisions", "2026-07-28"]
+
+
+async def test_on_stdio_and_no_process_is_left():
+    async with Client([*BRIDGE, *MODERN_ONLY], mode="2024-11-05") as client:
+        pid = (await client.call_tool("process")).content[0].text
+    assert not Path("/proc", pid).exists()
+
+
+async def test_beyond_loopback_anonymous_clients_must_have_a_session():
+    with serving([*BRIDGE, "--http", "{port}", "--allow-host", "mcp.example", *MODERN_ONLY]) as bridge:
+        async with Client(bridge.url, remember=False) as client:
+            pid = (await client.call_tool("process")).content[0].text
+            assert client.era == "legacy"
+    assert not Path("/proc", pid).exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--", "no-such-program"], 1, "Could not start no-such-program"),
+        (["--http", "0", "--", "no-such-program"], 1, "Could not start no-such-program"),
+        (["--issuer", "https://login.example", "--", "server"], 2, "--resource"),
+    ],
+)
+def test_a_wrong_start_says_why(arguments, status, message):
+    run = subprocess.run([*BRIDGE, *arguments], capture_output=True, text=True, input="")
+    assert (run.returncode, run.stdout, message in run.stderr, "Traceback" in run.stderr) == (status, "", True, False)

@@ -1,0 +1,118 @@
+"""The bridge between releases of other SDKs."""
+
+import asyncio
+import json
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from support import official, peers, varied_server
+from support.processes import serving
+
+from mcpgen import REVISIONS, Client
+from mcpgen.generated.matrix import supports
+from mcpgen.runtime.client.connection import Connection
+
+pytestmark = pytest.mark.outside
+
+BRIDGE = [str(Path(sys.executable).with_name("mcpgen")), "bridge"]
+HTTP_BRIDGE = [*BRIDGE, "--http", "{port}"]
+
+
+@pytest.fixture
+def faults(monkeypatch):
+    """What the official schemas, closed, find in the messages that our client is sent."""
+    found, receive = [], Connection.receive
+
+    def check(self, data, origin=None):
+        message = json.loads(data)
+        sent = None if "method" in message else self._sent.get(message["id"])
+        if self.agreed and (
+            "method" in message or (sent and not sent.method.startswith("tasks/") and "taskId" not in str(message))
+        ):
+            found.extend(official.faults(self.revision.name, message, sent and sent.method))
+        receive(self, data, origin)
+
+    monkeypatch.setattr(Connection, "receive", check)
+    return found
+
+
+def test_an_old_client_reads_every_result_of_a_modern_server():
+    upstream = [*peers.server_command("mcp-2.4.1")]
+    report = peers.visit(
+        "mcp-1.8.1",
+        "stdio",
+        [*BRIDGE, "--mode", "2026-07-28", "--", *upstream],
+        {"add": {"a": 1, "b": 2}, "greet": {"name": "Ada"}},
+    )
+    calls = report["calls"]
+    assert report["revision"] == "2024-11-05"
+    assert not any("error" in result for kind in ("calls", "reads", "gets") for result in report[kind].values()), report
+    assert (calls["add"]["content"][0]["text"], calls["chime"]["content"][0]["resource"]["blob"]) == ("3", "AAAA")
+    assert "notes://today" in calls["link"]["content"][0]["text"] and calls["wipe"]["isError"]
+
+
+async def test_an_old_client_answers_the_question_of_a_modern_server():
+    modern_only = [sys.executable, varied_server.__file__, "--revisions", "2026-07-28"]
+    async with Client(
+        [*BRIDGE, "--", *modern_only], mode="2025-06-18", on_elicit=lambda _: {"action": "decline"}
+    ) as client:
+        assert (await client.call_tool("wipe")).content[0].text == "kept"
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+async def test_a_modern_client_uses_an_old_server(transport, faults):
+    with ExitStack() as stack:
+        upstream = ["--", *peers.server_command("mcp-1.22.0")]
+        if transport == "http":
+            upstream = [stack.enter_context(serving(peers.server_command("mcp-1.22.0", "http"))).url]
+        answer = {"action": "accept", "content": {"sure": True}}
+        async with Client([*BRIDGE, *upstream], mode="2026-07-28", on_elicit=lambda _: answer) as client:
+            assert (await client.call_tool("add", {"a": 1, "b": 2})).structured_content == {"result": 3}
+            assert (await client.call_tool("wipe")).content[0].text == "deleted"
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def everything():
+    with serving([*HTTP_BRIDGE, "--", *peers.npm_command("mcp-server-everything")]) as bridge:
+        yield bridge.url
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+async def test_server_everything(everything, revision, faults):
+    progress, reply = [], {"role": "assistant", "model": "m", "content": {"type": "text", "text": "sampled"}}
+    callbacks = {"on_elicit": lambda _: {"action": "accept", "content": {"name": "Ada"}}, "on_sample": lambda _: reply}
+    async with Client(everything, mode=revision, roots=["file:///work"], **callbacks) as client:
+
+        async def said(name, arguments=None, **options):
+            result = await client.call_tool(name, arguments, **options)
+            assert not result.is_error, result
+            return str(result.content)
+
+        await asyncio.sleep(0.2)  # It adds the tools that ask questions after the handshake.
+        names = [tool.name for tool in await client.list_tools()]
+        assert "Echo: hi" in await said("echo", {"message": "hi"})
+        assert "image/png" in await said("get-tiny-image")
+        assert "demo://" in await said("get-resource-links")
+        assert "humidity" in await said("get-structured-content", {"location": "Chicago"})
+        await said("trigger-long-running-operation", {"duration": 0.2, "steps": 2}, on_progress=progress.append)
+        assert [report.progress for report in progress] == [1, 2]
+        assert "sampled" in await said("trigger-sampling-request", {"prompt": "say"})
+        assert "file:///work" in await said("get-roots-list")
+        assert ("trigger-elicitation-request" in names) == supports(revision, "elicitation")
+        if supports(revision, "elicitation"):
+            assert "Ada" in await said("trigger-elicitation-request")
+        if revision in REVISIONS[-2:]:
+            assert (
+                await (await client.start_tool("simulate-research-query", {"topic": "t"})).status()
+            ).status == "working"
+        resource = (await client.list_resources())[0]
+        assert (await client.read_resource(resource.uri)).contents and await client.list_resource_templates()
+        assert (await client.get_prompt("simple-prompt")).messages
+        assert (await client.complete("department", "E", prompt="completable-prompt")).completion.values
+        async with client.listen(uris=[resource.uri]) as changes:
+            await said("toggle-subscriber-updates")
+            assert (await anext(changes)).uri == resource.uri
+    assert faults == []
