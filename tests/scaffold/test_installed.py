@@ -91,12 +91,6 @@ def test_installed_from_git_it_pins_the_commit(project, repository):
     assert pin_of(project) == f"git+{repository.as_uri()}@{run('git', 'rev-parse', 'HEAD', cwd=repository).strip()}"
 
 
-def test_installed_from_a_wheel_it_scaffolds_and_pins_the_wheel(generators, wheel, tmp_path):
-    run(generators["3.13"] / "mcpgen", "new", "server", tmp_path / "notes", "--revisions", "2026-07-28")
-    assert pin_of(tmp_path / "notes").startswith(wheel.as_uri())
-    assert (tmp_path / "notes/src/notes/mcp/generated/v2026_07_28/models.py").is_file()
-
-
 def run_job(name, project, programs):
     steps = yaml.safe_load((project / ".github/workflows/ci.yml").read_text())["jobs"][name]["steps"]
     env = {**os.environ, "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
@@ -110,12 +104,23 @@ def test_its_workflow_installs_the_pinned_generator_and_checks(project, wheel, t
     assert "Successfully installed mcpgen" in run_job("generated", project, programs)[0]
 
 
+def assert_sound(project, revisions, programs):
+    assert f"{3 * revisions} passed" in run(programs / "pytest", cwd=project)
+    run(programs / "ruff", "check", cwd=project)
+    run(programs / "ruff", "format", "--check", cwd=project)
+    run(programs / "mypy", "--strict", ".", cwd=project)
+
+
 def test_without_mcpgen_it_passes_its_tests_ruff_and_mypy(project, clean):
     assert run(clean / "python", "-Ic", "import importlib.util as u; print(u.find_spec('mcpgen'))") == "None\n"
-    assert f"{3 * len(REVISIONS)} passed" in run(clean / "pytest", cwd=project)
-    run(clean / "ruff", "check", cwd=project)
-    run(clean / "ruff", "format", "--check", cwd=project)
-    run(clean / "mypy", "--strict", ".", cwd=project)
+    assert_sound(project, len(REVISIONS), clean)
+
+
+def test_installed_from_a_wheel_it_scaffolds_for_one_revision(generators, wheel, clean, tmp_path):
+    folder = tmp_path / "The.longest-name-that-is-allowed".ljust(64, "x")
+    run(generators["3.13"] / "mcpgen", "new", "server", folder, "--revisions", "2024-11-05")
+    assert pin_of(folder).startswith(wheel.as_uri())
+    assert_sound(folder, 1, clean)
 
 
 def assert_served(report, peer):
