@@ -2,16 +2,23 @@
 
 from codecs import BOM_UTF8
 
+EDGE = 256
+
+
+class Abridged(bytes):
+    """The two ends of a line that is past the limit."""
+
 
 class Lines:
     """Takes chunks however the pipe cut them, in linear time and bounded memory.
 
     Blank lines are skipped, and a byte order mark or carriage return is removed. A line past the limit is reported
-    once, as `None`, as soon as that is known; the rest of it is discarded.
+    once and not kept: as `None` as soon as that is known, or with `abridge` as `Abridged` when it has ended.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, abridge: bool = False) -> None:
         self._limit = limit
+        self._abridge = abridge
         self._parts: list[bytes] = []
         self._size = 0
         self._discarding = False
@@ -23,22 +30,30 @@ class Lines:
         # `find` runs at the speed of memchr, where `split` looks at each byte.
         while (end := chunk.find(b"\n", start)) >= 0:
             line, start = chunk[start:end], end + 1
-            if self._discarding:
-                self._discarding = False
-                continue
             if self._parts:
                 line = b"".join([*self._parts, line])
                 self._parts, self._size = [], 0
-            if line := line.removeprefix(BOM_UTF8).strip():
-                lines.append(line if len(line) <= self._limit else None)
-        if start < len(chunk) and not self._discarding:
+            line = line.removeprefix(BOM_UTF8).strip()
+            if not self._discarding and len(line) <= self._limit:
+                if line:
+                    lines.append(line)
+            elif self._abridge:
+                lines.append(Abridged(_ends(line)))
+            elif not self._discarding:
+                lines.append(None)
+            self._discarding = False
+        if start < len(chunk):
             self._parts.append(chunk[start:])
             self._size += len(chunk) - start
             if self._size > self._limit + len(BOM_UTF8 + b"\r"):
-                self._parts, self._size, self._discarding = [], 0, True
-                lines.append(None)
+                lines += [] if self._discarding or self._abridge else [None]
+                self._parts, self._discarding = [_ends(b"".join(self._parts))], True
         return lines
 
     def end(self) -> list[bytes | None]:
         """The last line, where the stream ended without a newline."""
         return self.feed(b"\n")
+
+
+def _ends(line: bytes) -> bytes:
+    return line if len(line) <= 2 * EDGE else line[:EDGE] + line[-EDGE:]

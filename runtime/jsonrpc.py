@@ -1,6 +1,7 @@
 """JSON-RPC messages: from bytes to their kinds, and back."""
 
 import gc
+import re
 from codecs import BOM_UTF8
 from typing import Any, TypeAlias
 
@@ -8,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from .errors import InvalidRequestError, McpError, ParseError
+from .framing import EDGE
 from .limits import Limits
 from .tables import Json
 
@@ -54,15 +56,19 @@ def parse(data: bytes | bytearray, limits: Limits) -> Message | list[Message]:
     """Read one message or a batch. Whatever is wrong comes back as `Invalid`; this never raises."""
     size = len(data)
     if size > limits.message_size:
-        return too_large(limits)
+        return unread(data, too_large(limits).error)
     try:
         value = decode(data.removeprefix(BOM_UTF8) if data[:1] == b"\xef" else data)
     except RecursionError:
-        return _too_deep(None, limits)
+        return unread(data, _too_deep(limits))
     except (msgspec.DecodeError, ValueError) as error:
-        return Invalid(None, ParseError(f"Parse error: {error}"))
+        problem = ParseError(f"Parse error: {error}")
+        # A number out of range, or half of a surrogate pair, is in sound JSON whose sender waits for an answer.
+        is_sound = isinstance(error, msgspec.ValidationError) or re.search(rb"\\u[dD][89a-fA-F]", data)
+        return unread(data, problem) if is_sound else Invalid(None, problem)
     if size > 2 * limits.nesting and _deeper(value, limits.nesting):
-        return _too_deep(value, limits)
+        message = classify(value)
+        return Invalid(getattr(message, "id", None), _too_deep(limits), isinstance(message, Response))
     if type(value) is not list:
         return classify(value)
     if not 0 < len(value) <= limits.batch_length:
@@ -135,10 +141,21 @@ def too_large(limits: Limits) -> Invalid:
     return Invalid(None, InvalidRequestError(f"The message is larger than the limit of {limits.message_size} bytes"))
 
 
-def _too_deep(value: Any, limits: Limits) -> Invalid:
-    message = classify(value)
-    error = InvalidRequestError(f"The message is nested deeper than the limit of {limits.nesting} levels")
-    return Invalid(getattr(message, "id", None), error, isinstance(message, Response))
+def unread(data: bytes | bytearray, error: McpError) -> Invalid:
+    """Refuse a message that cannot be decoded, under its id if that stands at either end, so that no one waits on."""
+    head, tail = bytes(data[:EDGE]), bytes(data[-EDGE:])
+    scalar = rb'(?:-?\d{1,30}|"[^"\\]*")'
+    member = rb'\s*"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*'
+    found = re.match(rb'\s*\{(?:%b,)*\s*"id"\s*:\s*(%b)\s*,' % (member, scalar), head)
+    found = found or re.search(rb',\s*"id"\s*:\s*(%b)\s*(?:,%b)*\}\s*$' % (scalar, member), tail)
+    try:
+        return Invalid(decode(found[1]) if found else None, error, bool(found) and b'"method"' not in head + tail)
+    except ValueError:
+        return Invalid(None, error)
+
+
+def _too_deep(limits: Limits) -> McpError:
+    return InvalidRequestError(f"The message is nested deeper than the limit of {limits.nesting} levels")
 
 
 def _deeper(value: Any, depth: int) -> bool:

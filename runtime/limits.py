@@ -38,6 +38,9 @@ class Limits(Struct, frozen=True, kw_only=True):
     answer_wait: float = 600.0
     """How long a question waits for its answer, and a state token lasts."""
     task_lifetime: float = 86_400.0
+    """How long a task may run."""
+    task_retention: float = 3600.0
+    """How long a task is kept after it has ended, unless its client asks for another time."""
     handle_lifetime: float = 3600.0
     replay: float = 300.0
     """How long a broken stream can be resumed, and a retry repeated."""

@@ -82,7 +82,7 @@ class Auth:
             raise BusyError("The token could not be checked") from None
         if not isinstance(caller, Caller) or (caller.expires is not None and caller.expires + LEEWAY < time.time()):
             raise InvalidRequestError("The token is not valid for this server")
-        if not frozenset(caller.scopes).issuperset(self.scopes):
+        if not caller.scopes.issuperset(self.scopes):
             raise InsufficientScopeError(
                 f"The token needs the scope {' '.join(self.scopes)}", {"scopes": list(self.scopes)}
             )
@@ -136,15 +136,12 @@ class JwtVerifier:
         try:
             claims = jwt.decode(token, self._keys, ALGORITHMS).claims
             registry.validate(claims)
-            granted = claims.get("scope") or claims.get("scp") or ()
-            scopes = frozenset(granted.split() if isinstance(granted, str) else granted)
+            scopes, subject = claims.get("scope") or claims.get("scp") or frozenset(), str(claims["sub"])
+            caller = Caller(issuer=self._issuer, subject=subject, scopes=scopes, claims=claims, expires=claims["exp"])
         except (JoseError, ValueError, TypeError, AttributeError, LookupError):
             return None
         if len(self._verified) >= REMEMBERED:
             self._verified.clear()
-        caller = Caller(
-            issuer=self._issuer, subject=str(claims["sub"]), scopes=scopes, claims=claims, expires=claims["exp"]
-        )
         self._verified[token] = caller
         return caller
 

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.json import Encoder
 
 from ..errors import (
@@ -33,9 +34,13 @@ _canonical = Encoder(order="sorted").encode
 _PER_ROUND = ("_meta", "inputResponses", "requestState")
 
 
-class Call:
+class Call(Struct, eq=False):
     """It may outlive its request: while it waits for an answer, or as a task."""
 
+    engine: Engine
+    route: Route
+    exchange: Exchange
+    params: Json
     about: Json | None = None
     """The tool, whose output schema decides how the result is converted."""
     mirrored: dict[str, tuple[str, ...]] | None = None
@@ -46,24 +51,19 @@ class Call:
     binding: bytes | None = None
     state: str | None = None
     responses: Json | None = None
-    repeated = False
+    repeated: bool = False
     """Whether a handler that returned its questions is being run again with the answers."""
     progress: tuple[Exchange, float] | None = None
-    idle = False
+    idle: bool = False
     """Whether it only waits, so that a shutdown need not wait for it."""
-    is_hosted = False
+    is_hosted: bool = False
     """Whether the transport's own task is to await `run`."""
-    started = False
-    cancelled = False
-
-    def __init__(self, engine: Engine, route: Route, exchange: Exchange, params: Json) -> None:
-        self.engine = engine
-        self.route = route
-        self.exchange = exchange
-        self.params = params
+    started: bool = False
+    finished: bool = False
+    cancelled: bool = False
 
     def start(self) -> None:
-        engine, host = self.engine, self.exchange.channel.host
+        engine, host = self.engine, self.exchange.peer.host
         self.exchange.call = self
         self.is_hosted = host is not None and self.route.is_plain(engine.server, self.params)
         engine.calls[self] = host if host and self.is_hosted else engine.loop.create_task(self.run())
@@ -83,6 +83,9 @@ class Call:
             outcome = InternalError("The call was cancelled")
         except (Exception, BaseExceptionGroup, SystemExit) as error:
             outcome = self._failure(error)
+        self.finished = True
+        if self.questions:
+            self.questions.withdraw()
         try:
             if self.task:
                 await self.task.finish(outcome)

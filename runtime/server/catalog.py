@@ -139,6 +139,14 @@ class Page(dict[str, Any]):
         self.encoded: dict[Revision, Raw] = {}
 
 
+class Listing(Struct):
+    """What is shown of a catalog, until it changes."""
+
+    items: list[Item] = []
+    starts: dict[str, int] = {}
+    pages: dict[tuple[int, bool], Page] = {}
+
+
 ItemT = TypeVar("ItemT", bound=Item)
 
 
@@ -151,47 +159,47 @@ class Catalog(Generic[ItemT]):
         """Whether the server has the capability. It stays when the last item goes."""
         self._field = field
         self._changed = changed
-        self._pages: dict[tuple[str | None, bool], Page] = {}
+        self._listing: Listing | None = None
 
     def add(self, item: ItemT) -> None:
         if item.key in self.items and not self.items[item.key].removed:
             raise ValueError(f"there is already a {item.kind} {item.key!r}")
         self.offered = True
-        self.replace(item.key, item)
+        self.items[item.key] = item
+        self._touch()
 
-    def replace(self, key: str, item: ItemT | None) -> None:
-        # A copy, so that a handler in a thread can change the list while it is read.
-        items = self.items.copy()
-        if item is None:
-            del items[key]
-        else:
-            items[key] = item
-        self.items, self._pages = items, {}
-        self._changed()
+    def remove(self, key: str) -> None:
+        del self.items[key]
+        self._touch()
 
     async def list(self, call: Call) -> Json:
-        cursor, core_tasks = call.params.get("cursor") or None, call.exchange.revision.tasks == "core"
-        pages = self._pages
-        if (cursor, core_tasks) not in pages:
-            pages[cursor, core_tasks] = Page(self._page(call, cursor, core_tasks))
-        return pages[cursor, core_tasks]
-
-    def _page(self, call: Call, cursor: str | None, core_tasks: bool) -> Json:
-        shown = [item for item in self.items.values() if not item.removed]
-        # A cursor names the first item of its page, so it means the same to every worker.
-        start = next((index for index, item in enumerate(shown) if cursor in (None, _cursor(item))), None)
-        if start is None and cursor is not None:
+        listing, size = self._listing, call.engine.limits.page_size
+        if listing is None:
+            # It is set before it is filled, so that a change from a handler's thread meanwhile is not lost.
+            listing = self._listing = Listing()
+            listing.items = [item for item in self.items.copy().values() if not item.removed]
+            listing.starts = {_cursor(item): index for index, item in enumerate(listing.items)} | {"": 0}
+        start, core_tasks = listing.starts.get(call.params.get("cursor", "")), call.exchange.revision.tasks == "core"
+        if start is None:
             raise InvalidParamsError("The cursor is not valid; list again from the start")
-        end = (start or 0) + call.engine.limits.page_size
-        definitions = [item.definition for item in shown[start:end]]
+        if page := listing.pages.get((start, core_tasks)):
+            return page
+        definitions = [item.definition for item in listing.items[start : start + size]]
         if not core_tasks:
             definitions = [{key: value for key, value in each.items() if key != "execution"} for each in definitions]
-        page: Json = {self._field: definitions}
-        if end < len(shown):
-            page["nextCursor"] = _cursor(shown[end])
         cache = call.engine.server.cache
-        return page | cache.hints() if cache else page
+        page = Page({self._field: definitions} | (cache.hints() if cache else {}))
+        if start + size < len(listing.items):
+            page["nextCursor"] = _cursor(listing.items[start + size])
+        if not start % size:
+            listing.pages[start, core_tasks] = page
+        return page
+
+    def _touch(self) -> None:
+        self._listing = None
+        self._changed()
 
 
 def _cursor(item: Item) -> str:
+    """A cursor names the first item of its page, so it means the same to every worker."""
     return item.key.encode().hex()

@@ -119,9 +119,9 @@ class Engine:
             if not exchanges:
                 del self.in_flight[scope]
 
-    def cancel_all(self, scope: str) -> None:
+    def cancel_all(self, scope: str, reason: McpError | None = None) -> None:
         for exchange in list(self.in_flight.get(scope, {}).values()):
-            exchange.cancel()
+            exchange.cancel(reason)
 
     def new_request_id(self) -> str:
         return f"{self.workers.id}-{next(self._request_ids)}"
@@ -326,7 +326,9 @@ class Engine:
                 upkeep = [self.loop.create_task(work) for work in (self._keep_up(), self.workers.deliver_posts())]
                 stack.push_async_callback(self._wind_down, upkeep)
                 self.started.set_result(None)
-                await self._stop.wait()
+                # A loop that closes cancels this task; the hooks then end as they would at any other stop.
+                with suppress(asyncio.CancelledError):
+                    await self._stop.wait()
         except Exception as error:
             if self.started.done():
                 raise

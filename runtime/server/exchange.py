@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import Raw, Struct
+from msgspec.structs import force_setattr
 
 from ...generated import META
 from .. import jsonrpc
@@ -39,6 +40,12 @@ class Caller(Struct, frozen=True, kw_only=True):
     expires: float | None = None
     """In seconds since the epoch."""
 
+    def __post_init__(self) -> None:
+        if not (self.issuer and self.subject):
+            raise ValueError("a caller needs an issuer and a subject, or callers could not be told apart")
+        scopes: Any = self.scopes
+        force_setattr(self, "scopes", frozenset(scopes.split() if isinstance(scopes, str) else scopes))
+
 
 class Session(Struct, gc=False):
     """What a handshake agreed on."""
@@ -63,6 +70,8 @@ class Peer(Struct, gc=False):
     """What the version header says."""
     routed: bool = False
     """Whether it came by Streamable HTTP, where headers mirror the body."""
+    host: asyncio.Task[Any] | None = None
+    """A task that will run the call itself if it is a plain one, which saves making another."""
 
 
 def owner_of(caller: Caller | None, session: Session | None = None) -> str:
@@ -74,8 +83,7 @@ def owner_of(caller: Caller | None, session: Session | None = None) -> str:
 class Channel:
     """Takes what is sent in answer to a message: any number of `send`, then one `finish` or `refuse`."""
 
-    host: asyncio.Task[Any] | None = None
-    """A task that will run the call itself if it is a plain one, which saves making another."""
+    __slots__ = ()
 
     @property
     def full(self) -> bool:
@@ -211,16 +219,19 @@ class Exchange:
                 log.exception("The result of %s could not be encoded", self.method)
                 outcome = InternalError("The result could not be encoded")
             else:
-                self.channel.finish(data)
-                return self._close(result)
-        self.channel.refuse(error_response(self.id, outcome, self.revision), outcome, self.revision)
+                self._close(result)
+                return self.channel.finish(data)
         self._close(outcome)
+        self.channel.refuse(error_response(self.id, outcome, self.revision), outcome, self.revision)
 
-    def cancel(self) -> None:
-        """Stop the work, and send nothing more."""
+    def cancel(self, reason: McpError | None = None) -> None:
+        """Stop the work. A client that did not ask for that is given the reason."""
         if self.open:
-            self.channel.finish(None)
-            self._close(None)
+            if reason:
+                self.answer(reason)
+            else:
+                self._close(None)
+                self.channel.finish(None)
             if self.call:
                 self.call.cancel()
 

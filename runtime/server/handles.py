@@ -1,5 +1,6 @@
 """State without sessions: a value kept under a secret name that the model passes back as an argument."""
 
+from functools import lru_cache
 from typing import Any, TypeVar, overload
 
 from ..errors import ToolError
@@ -9,6 +10,8 @@ from .store import Store
 from .workers import secret
 
 T = TypeVar("T")
+
+_shape_of = lru_cache(maxsize=256)(shape_of)
 
 
 class Handles:
@@ -35,7 +38,7 @@ class Handles:
         """The value as plain JSON, or as `kind`."""
         value = decode((await self._record(handle))["value"])
         try:
-            return value if kind is None else shape_of(kind).load(value)
+            return value if kind is None else _shape_of(kind).load(value)
         except MismatchError:
             raise ToolError("The handle stands for something else") from None
 

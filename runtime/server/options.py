@@ -5,8 +5,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from .negotiation import select
-
 
 def add_options(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add = parser.add_argument
@@ -14,7 +12,7 @@ def add_options(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--workers", type=int, default=1, metavar="N", help="the number of processes; more than one needs --store")
     add("--store", metavar="URL", help="keep state in Redis, as in redis://127.0.0.1:6379 (or set MCPGEN_STORE)")
-    add("--revisions", type=_revisions, metavar="SET", help="speak only these: one, a list A,B or a range A..B")
+    add("--revisions", metavar="SET", help="speak only these: one, a list A,B or a range A..B")
     add(
         "--allow-host",
         action="append",
@@ -46,10 +44,3 @@ def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 65536):
         raise argparse.ArgumentTypeError(f"{text!r} is not a port number")
     return int(text)
-
-
-def _revisions(text: str) -> tuple[str, ...]:
-    try:
-        return select(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None

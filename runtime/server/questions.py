@@ -98,9 +98,9 @@ class Questions:
         """Send a question as a request of the server's."""
         params = question.params | {"_meta": question.params.get("_meta", {}) | meta} if meta else question.params
         params = exchange.engine.fitter.fit(exchange.revision, question.method, "params", params)
-        exchange.channel.send(jsonrpc.request(question.id, question.method, params))
         question.sent_on = exchange
         exchange.engine.asked[question.id] = question
+        exchange.channel.send(jsonrpc.request(question.id, question.method, params))
 
     def listed(self) -> Json:
         """The `inputRequests` for what is pending."""
@@ -117,6 +117,11 @@ class Questions:
     def fail(self, error: McpError) -> None:
         for question in self.pending.values():
             question.answer.set_exception(error)
+
+    def withdraw(self) -> None:
+        """Stop whatever a handler that has ended left waiting."""
+        for question in self.pending.values():
+            question.answer.cancel()
 
     def gather_round(self) -> None:
         if not self._settling:
@@ -149,6 +154,8 @@ def check_askable(call: Call, method: str, params: Json) -> None:
     reason = None
     if missing:
         reason = f"it does not support {' or '.join(missing)}"
+    elif call.finished:
+        reason = "the call has ended"
     elif not entry and (by_result or lacks(revision, "server", method)):
         reason = f"{revision.name} has no {method}"
     elif by_result and not call.route.asks_by_result:

@@ -71,7 +71,8 @@ class Rounds:
                 check_askable(call, question.method, question.params)
             except CannotAskError as error:
                 question.answer.set_exception(error)
-        call.questions.gather_round()
+        if call.questions.pending:
+            call.questions.gather_round()
 
     def _replied(self, token: str, sent: Raw | McpError | None) -> None:
         round = self._rounds.pop(token)

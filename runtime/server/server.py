@@ -104,7 +104,6 @@ class Server:
         self.telemetry = Telemetry(self.usage)
         self._memory: MemoryStore | None = None
         self._engines: dict[asyncio.AbstractEventLoop, Engine] = {}
-        self._changed: set[str] = set()
 
     # Handlers
 
@@ -227,7 +226,7 @@ class Server:
         }
         catalog = catalogs[kind]
         if name in catalog.items or not replacement:
-            catalog.replace(name, None)
+            catalog.remove(name)
         if replacement:
             gone = Deprecated(replacement=replacement, stage="removed")
             register: Any = (
@@ -276,7 +275,10 @@ class Server:
         """Serve stdio until its input ends, or HTTP on a port until a signal comes."""
         self.store = store or self.store
         if revisions is not None:
-            chosen = select(revisions)
+            try:
+                chosen = select(revisions)
+            except ValueError as error:
+                raise UsageError(str(error)) from None
             if beyond := [name for name in chosen if name not in self.revisions]:
                 raise UsageError(f"this server speaks {', '.join(self.revisions)}, not {', '.join(beyond)}")
             self.revisions = chosen
@@ -320,9 +322,11 @@ class Server:
     @asynccontextmanager
     async def running(self, app: object = None) -> AsyncIterator[None]:
         """Open the store and run the hooks, unless that is done already. It serves as a Starlette `lifespan` too."""
-        engine = await self.start()
+        engine = await self._start()
         try:
             yield
+            if app is not None:
+                await engine.drain()
         finally:
             await self._leave(engine)
 
@@ -339,19 +343,11 @@ class Server:
             print(f"error: {error}", file=sys.stderr)
             sys.exit(2 if isinstance(error, UsageError) else 1)
 
-    async def start(self) -> Engine:
-        """Keep the server running on this loop, at the latest until the loop closes."""
-        loop = asyncio.get_running_loop()
-        if (engine := self._engines.get(loop)) is None:
-            engine = self._engines[loop] = Engine(self, self._open_store())
-            engine.life.add_done_callback(lambda _: self._engines.get(loop) is engine and self._engines.pop(loop))
-        engine.users += 1
-        try:
+    async def ensure_started(self) -> Engine:
+        """The engine that runs on this loop. Only if there is none is one started, which runs until the loop closes."""
+        if engine := self._engines.get(asyncio.get_running_loop()):
             await asyncio.shield(engine.started)
-        except BaseException:
-            await self._leave(engine)
-            raise
-        return engine
+        return engine or await self._start()
 
     def engine(self) -> Engine:
         if engine := self._engines.get(asyncio.get_running_loop()):
@@ -375,10 +371,23 @@ class Server:
     def find_resource(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
         if resource := self.resources.items.get(uri):
             return resource, {}
-        for resource in self.templates.items.values():
+        for resource in list(self.templates.items.values()):
             if resource.template and (values := resource.template.match(uri)) is not None:
                 return resource, values
         return None
+
+    async def _start(self) -> Engine:
+        loop = asyncio.get_running_loop()
+        if (engine := self._engines.get(loop)) is None:
+            engine = self._engines[loop] = Engine(self, self._open_store())
+            engine.life.add_done_callback(lambda _: self._engines.get(loop) is engine and self._engines.pop(loop))
+        engine.users += 1
+        try:
+            await asyncio.shield(engine.started)
+        except BaseException:
+            await self._leave(engine)
+            raise
+        return engine
 
     async def _leave(self, engine: Engine) -> None:
         engine.users -= 1
@@ -412,14 +421,8 @@ class Server:
 
     def _list_changed(self, name: str) -> None:
         self._reroute()
-        engine = self._any_engine()
-        if engine and name not in self._changed:
-            self._changed.add(name)
-            engine.loop.call_soon_threadsafe(self._announce_list, name)
-
-    def _announce_list(self, name: str) -> None:
-        self._changed.discard(name)
-        self.notify(f"notifications/{name}/list_changed")
+        if engine := self._any_engine():
+            engine.subscriptions.list_changed(f"notifications/{name}/list_changed")
 
 
 def _current_loop() -> asyncio.AbstractEventLoop | None:

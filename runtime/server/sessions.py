@@ -6,7 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from ...generated import load
-from ..errors import BusyError, InvalidParamsError, UnansweredError
+from ..errors import BusyError, InvalidParamsError, InvalidRequestError, UnansweredError
 from ..tables import Json, Revision
 from .exchange import Caller, Peer, Session, owner_of
 from .store import merge
@@ -76,7 +76,7 @@ class Sessions:
         """Drop what this worker holds for a session."""
         engine = self._engine
         self._opened.pop(id, None)
-        engine.cancel_all(id)
+        engine.cancel_all(id, InvalidRequestError("The session has ended"))
         for call in engine.waiting:
             if call.questions and call.exchange.id is None and call.exchange.session and call.exchange.session.id == id:
                 call.questions.fail(UnansweredError("The session ended before the client answered"))

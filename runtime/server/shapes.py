@@ -9,6 +9,7 @@ import msgspec
 
 from ..jsonrpc import decode
 from ..tables import Json
+from .custom_types import decodable, for_json, from_json, schema_for
 
 DEFS = "#/$defs/"
 
@@ -27,13 +28,7 @@ class Shape(Protocol):
         """The JSON text of a Python value, checked."""
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "__pydantic_serializer__"):
-        return value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
-    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
-
-
-to_json = msgspec.json.Encoder(enc_hook=_plain).encode
+to_json = msgspec.json.Encoder(enc_hook=for_json).encode
 
 
 def to_plain(value: Any) -> Any:
@@ -45,18 +40,18 @@ class Typed:
     """A type that msgspec knows: builtins, dataclasses, TypedDicts, structs, enums and literals."""
 
     def __init__(self, annotation: Any) -> None:
-        self._type = annotation
-        self._check = msgspec.json.Decoder(annotation).decode
-        self.schema = _rooted(msgspec.json.schema(annotation))
+        self._type = annotation = decodable(annotation)
+        self._check = msgspec.json.Decoder(annotation, dec_hook=from_json).decode
+        self.schema = _rooted(schema_for(annotation))
 
     def load(self, value: Any) -> Any:
         try:
-            return msgspec.convert(value, self._type, str_keys=True)
+            return msgspec.convert(value, self._type, str_keys=True, dec_hook=from_json)
         except msgspec.ValidationError:
             pass
         try:
             # JSON Schema counts 2.0 as an integer, and some clients have no other way to write one.
-            return msgspec.convert(_whole(value), self._type, str_keys=True)
+            return msgspec.convert(_whole(value), self._type, str_keys=True, dec_hook=from_json)
         except msgspec.ValidationError as error:
             raise MismatchError(str(error)) from None
 

@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 
 from ..tables import Json
 from .context import Context
+from .custom_types import decodable
 from .docstrings import describe
 from .shapes import MismatchError, Modelled, Typed, pydantic, to_plain, uses_pydantic
 
@@ -45,8 +46,7 @@ class Handler:
         source: Any = inspect.unwrap(function.func if isinstance(function, partial) else function)
         self.name: str = getattr(source, "__name__", type(source).__name__)
         try:
-            annotated = source if inspect.isroutine(source) else type(source).__call__
-            self.hints = get_type_hints(annotated, include_extras=True)
+            self.hints = _hints(source if inspect.isroutine(source) else type(source).__call__)
         except NameError as error:
             raise TypeError(f"an annotation of {self.name} names a type that its module lacks: {error}") from None
         self.parameters: dict[str, inspect.Parameter] = {}
@@ -69,7 +69,25 @@ class Handler:
         if self._is_async:
             awaitable: Awaitable[Any] = self.function(**arguments)
             return awaitable
-        return call.engine.threads.run(partial(self.function, **arguments))
+        return self._in_thread(call, arguments)
+
+    async def _in_thread(self, call: Call, arguments: Json) -> Any:
+        value = await call.engine.threads.run(partial(self.function, **arguments))
+        # A lambda or a plain decorator may stand in front of an async function.
+        return await value if inspect.iscoroutine(value) else value
+
+
+def _hints(function: Any) -> dict[str, Any]:
+    try:
+        return get_type_hints(function, include_extras=True)
+    except NameError:
+        # A postponed annotation may name a class that is local to the function which is registering the handler.
+        local: dict[str, Any] = {}
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            if frame.f_globals is function.__globals__:
+                local = dict(frame.f_locals) | local
+        return get_type_hints(function, localns=local, include_extras=True)
 
 
 class Arguments:
@@ -90,9 +108,9 @@ class Arguments:
             if uses_pydantic(hint) or uses_pydantic(type(default)):
                 modelled[name] = hint, ... if default is parameter.empty else default
             elif default is parameter.empty:
-                plain.append((name, hint))
+                plain.append((name, decodable(hint)))
             else:
-                plain.append((name, hint, msgspec.field(default_factory=partial(_same, default))))
+                plain.append((name, decodable(hint), msgspec.field(default_factory=partial(_same, default))))
                 notes[name] |= _default(default)
         self._is_plain = not (modelled or handler.takes_more)
         try:

@@ -13,8 +13,8 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ..framing import Lines
-from ..jsonrpc import too_large
+from ..framing import Abridged, Lines
+from ..jsonrpc import too_large, unread
 from .connection import Connection
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Pipes:
         self._engine = engine
         self._loop = engine.loop
         self._source, self._sink = claim()
-        self._lines = Lines(engine.limits.message_size)
+        self._lines = Lines(engine.limits.message_size, abridge=True)
         self._buffer = memoryview(bytearray(CHUNK // 4))
         self._queue: deque[memoryview] = deque()
         self._queued = 0
@@ -117,9 +117,9 @@ class Pipes:
 
     def _feed(self, chunk: bytes) -> None:
         for line in self._lines.feed(chunk) if chunk else self._lines.end():
-            if line is None:
-                self.connection.serve(too_large(self._engine.limits))
-            else:
+            if type(line) is Abridged:
+                self.connection.serve(unread(line, too_large(self._engine.limits).error))
+            elif line:
                 self.connection.receive(line)
         if not chunk:
             self._stop_reading()

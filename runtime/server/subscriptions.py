@@ -57,12 +57,24 @@ class Subscriptions:
         self.listens = 0
         self.streams = 0
         self._engine = engine
+        self._changed: set[str] = set()
         engine.workers.handlers |= {"notify": self.deliver, "follow": self._follow}
 
     def publish(self, method: str, params: Json, to: str | None = None) -> None:
         self.deliver(method, params, to)
         if to not in self.listeners:
             self._engine.workers.post(EVERYONE, "notify", method, params, to)
+
+    def list_changed(self, method: str) -> None:
+        """Announce many changes to a list as one. Any thread may."""
+
+        def announce() -> None:
+            self._changed.discard(method)
+            self.publish(method, {})
+
+        if method not in self._changed:
+            self._changed.add(method)
+            self._engine.loop.call_soon_threadsafe(announce)
 
     def deliver(self, method: str, params: Json, to: str | None) -> None:
         for listener in [self.listeners[to]] if to in self.listeners else list(self.listeners.values()):

@@ -122,6 +122,7 @@ class Tasks:
         self.running: dict[str, Task] = {}
         self._engine = engine
         self._made = 0
+        self._longest = engine.limits.task_lifetime + max(engine.limits.task_lifetime, engine.limits.task_retention)
 
     async def admit(self, call: Call, tool: Tool) -> None:
         """Refuse a call that cannot be run as its tool needs. A client that asks for a task gets it at once."""
@@ -144,13 +145,12 @@ class Tasks:
             raise BusyError(f"The server runs its limit of {limits.tasks} tasks")
         revision, owner = call.exchange.revision, call.exchange.owner
         wish = call.params["task"].get("ttl") if revision.tasks == "core" else None
-        task = Task(call, min(max(wish / 1000, 1), limits.task_lifetime) if wish else limits.task_lifetime)
+        task = Task(call, min(max(wish / 1000, 1), limits.task_lifetime) if wish else limits.task_retention)
         self.running[task.id] = task
         try:
             await engine.store.put(f"task:{task.id}", task.record, limits.task_lifetime)
             if owner != ANONYMOUS:
-                life = limits.task_lifetime * 2
-                await engine.store.put(f"tasks:{owner}", {task.id: task.record["created"]}, life)
+                await engine.store.put(f"tasks:{owner}", {task.id: task.record["created"]}, self._longest)
         except BaseException:
             del self.running[task.id]
             raise
@@ -247,11 +247,12 @@ class Tasks:
         raise InvalidParamsError("There is no such task; it may have expired")
 
     async def _tidy(self, owner: str) -> None:
-        """Take what has certainly expired off the list of an owner's tasks."""
-        store, life = self._engine.store, self._engine.limits.task_lifetime * 2
+        """Take expired tasks off an owner's list. The oldest go first, so a sample of those keeps it short."""
+        store = self._engine.store
         index = await store.get(f"tasks:{owner}") or {}
-        old = [id for id, created in index.items() if created < time.time() - life]
-        await store.put(f"tasks:{owner}", dict.fromkeys(old), life, "present")
+        oldest = sorted(index, key=index.__getitem__)[: 4 * _TIDY_EVERY]
+        expired = [id for id in oldest if not await store.get(f"task:{id}")]
+        await store.put(f"tasks:{owner}", dict.fromkeys(expired), self._longest, "present")
 
 
 def view(engine: Engine, revision: Revision, record: Json, detailed: bool = False) -> Json:

@@ -63,7 +63,7 @@ def report(server: Server) -> Json:
         | to_plain(item.deprecated)
         | {"calls": totals[f"deprecated {item.kind} {item.key}"]}
         for catalog in catalogs
-        for item in catalog.items.values()
+        for item in list(catalog.items.values())
         if item.deprecated
     ]
     return {

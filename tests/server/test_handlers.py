@@ -2,8 +2,10 @@
 
 import asyncio
 import enum
+import functools
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
 import jsonschema
@@ -28,6 +30,12 @@ class Tree:
 
 class Point(TypedDict):
     x: float
+
+
+@dataclass
+class Spot:
+    x: float
+    name: str
 
 
 class Box(msgspec.Struct):
@@ -66,6 +74,9 @@ async def tool_named(client, name):
         (Box | None, {"width": 1}, {"width": 0}),
         (User, {"name": "Ada", "friends": [{"name": "Bo", "friends": []}]}, {"name": "A"}),
         (Team, {"lead": {"name": "Ada", "friends": []}}, {"lead": {}}),
+        (Path, "notes/a.txt", 5),
+        (list[Point | Spot | None], [{"x": 1.5}, {"x": 1.5, "name": "home"}, None], [{"name": "home"}]),
+        (Tree | Spot, {"x": 1.5, "name": "home"}, {}),
         (Annotated[int, pydantic.Field(gt=3)], 4, 3),
     ],
 )
@@ -516,3 +527,16 @@ async def test_retiring_goes_by_stages_and_is_counted(server, caplog):
     report = server.report()
     assert [report["revisions"][name]["calls"] for name in REVISIONS] == [0, 0, 0, 4, 1]
     assert [each["calls"] for each in report["deprecations"]] == [1, 2, 1, 1]
+
+
+async def test_a_local_type_and_a_wrapped_coroutine_work(server):
+    @dataclass
+    class Local:
+        n: int
+
+    async def inner(value: "Local") -> str:
+        return repr(value.n)
+
+    server.tool(functools.wraps(inner)(lambda **arguments: inner(**arguments)))
+    async with in_memory(server) as client:
+        assert text_of(await client.call("inner", {"value": {"n": 1}})) == "1"

@@ -99,10 +99,13 @@ async def test_a_session_keeps_its_version_until_it_is_ended(server, url):
             assert banana.status_code == 400 and "2025-06-18" in banana.text
         assert (await client.send(client.message("ping"), {"Mcp-Session-Id": None})).status_code == 400
         async with client.stream() as stream:
+            call = asyncio.create_task(client.call("wait"))
+            await until(lambda: server.steps)
             assert (await client.send(verb="DELETE")).status_code == 200
+            assert "session has ended" in (await call)["error"]["message"]
             assert await next_message(stream) is None
         assert (await client.send(client.message("ping"))).status_code == 404
-        await until(lambda: server.steps == ["session ended"])
+        await until(lambda: set(server.steps) == {"began", "ended", "session ended"})
 
 
 async def test_sessions_are_bounded_and_idle_ones_expire():
@@ -205,6 +208,7 @@ async def test_streams_are_bounded_and_one_that_is_not_read_is_ended():
 @pytest.mark.parametrize(("place", "path"), [("/", "/mcp"), ("/api", "/api/mcp"), ("/mcp", "/mcp/"), (None, "/mcp")])
 async def test_it_mounts_in_fastapi(server, place, path):
     app = FastAPI(lifespan=server.running)
+    server.on("shutdown")(lambda: server.steps.append("stopped"))
     app.mount(place, server.asgi()) if place else app.add_route("/mcp", server.asgi())
 
     async with listening(app, path) as url, over_http(url, MODERN, ASKABLE) as client:
@@ -215,6 +219,7 @@ async def test_it_mounts_in_fastapi(server, place, path):
         )
         async with client.http.stream("GET", url) as response:
             assert (await anext(events(response)))["data"].startswith(f"{path}?")
+    assert "stopped" in server.steps
 
 
 def test_it_starts_by_itself_where_no_lifespan_reaches_it(server):

@@ -184,3 +184,20 @@ def test_every_request_gets_one_answer_and_none_is_an_internal_error(revision, r
             assert all("id" not in message for message in client.inbox)
 
     asyncio.run(run())
+
+
+@pytest.mark.parametrize(
+    "value", [b"[" * 5000 + b"]" * 5000, b'"cut \\ud83d"', b"1e999", b'"%b"' % (b"x" * 30_000)], ids=range(4)
+)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        b'{"jsonrpc": "2.0", "id": 7, "method": "ping", "params": {"id": 1, "a": %b}}',
+        b'{"method":"ping","params":{"a":%b,"id":1},"jsonrpc":"2.0","id":7}',
+    ],
+    ids=["first", "last"],
+)
+async def test_a_request_that_cannot_be_decoded_is_still_answered_under_its_id(layout, value):
+    async with in_memory(make(limits=Limits(message_size=20_000)), LEGACY) as client:
+        client.send(layout % value)
+        assert code_of(await client.reply(7)) in (-32600, -32700)

@@ -270,3 +270,17 @@ async def test_a_session_can_be_asked_outside_any_call():
             await second
         with pytest.raises(errors.CannotAskError):
             await server.ask(session, "roots/list")
+
+
+async def test_a_question_does_not_outlive_its_call():
+    server = Server("test", limits=Limits(waiting_calls=1))
+
+    @server.tool
+    async def hasty(ctx: Context):
+        async def fail():
+            raise errors.ToolError("Gave up")
+
+        await asyncio.gather(ctx.elicit("Sure?"), fail())
+
+    async with in_memory(server, MODERN, ASKABLE) as client:
+        assert [text_of(await client.call("hasty")) for _ in range(3)] == ["Gave up"] * 3

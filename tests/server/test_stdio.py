@@ -46,7 +46,8 @@ def test_odd_framing_is_served_and_stdout_carries_only_messages():
             process.send(call("echo", text="x" * size))
             assert len(text_of(process.take())) == size
         process.send(call("echo", text="x" * 9_000_000) + call("modules"))
-        assert "larger than the limit" in process.take()["error"]["message"]
+        refusal = process.take()
+        assert refusal["id"] == 1 and "larger than the limit" in refusal["error"]["message"]
         loaded = {name.partition(".")[0] for name in process.take()["result"]["structuredContent"]}
         assert not loaded & {
             "uvicorn",

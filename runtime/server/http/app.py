@@ -43,7 +43,7 @@ class App:
         engine = self._engine
         if engine is None or asyncio.current_task(engine.loop) is None or engine.life.done():
             # A mounted application is not told of the lifespan, so the first request starts the server.
-            engine = self._engine = await self._server.start()
+            engine = self._engine = await self._server.ensure_started()
         headers = dict(scope["headers"])
         if len(headers) != len(scope["headers"]):
             headers = _joined(scope["headers"])
@@ -94,13 +94,12 @@ class App:
         await receive()
         phase = "startup"
         try:
-            async with self._server.running():
+            async with self._server.running(self):
                 engine = self._engine = self._server.engine()
                 engine.endpoint = engine.endpoint or Endpoint(engine)
                 await send({"type": "lifespan.startup.complete"})
                 phase = "shutdown"
                 await receive()
-                await engine.drain()
         except Exception as error:
             if not isinstance(error, BusyError):
                 log.exception("The server's %s failed", phase)

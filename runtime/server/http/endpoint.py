@@ -42,7 +42,6 @@ class Endpoint:
         """The GET stream of each session, if it is in this worker."""
         self._connections: dict[str, tuple[Connection, Stream]] = {}
         self._tunnels = Tunnels(self)
-        self._has_sse = any("http+sse" in load(name).transports for name in engine.negotiator.legacy)
         engine.workers.handlers["stream"] = self._end_standing
 
     async def serve(self, request: HttpRequest, receive: Receive, send: Send) -> None:
@@ -56,14 +55,15 @@ class Endpoint:
             message = parse(request.body, engine.limits)
             if request.query and (ids := parse_qs(request.query.decode("latin-1")).get("sessionId")):
                 return await self._post_to_connection(ids[0], message, request, receive, send)
-            stream = Stream(self, request)
+            stream = self._stream(request)
             if type(message) is Request:
                 id, params = message.id, message.params
-                stream.request_id, stream.method, stream.host = id, message.method, asyncio.current_task(engine.loop)
+                stream.request_id, stream.method = id, message.method
                 held = params.get("taskId" if message.method.startswith("tasks/") else "requestState")
                 if held and await self._tunnels.forward(held, id, request, receive, send):
                     return
             peer = Peer(None, None, request.caller, request.headers, _version(request), True)
+            peer.host = None if id is None else asyncio.current_task(engine.loop)
             if peer.version not in engine.negotiator.modern and stream.method != "initialize":
                 await self._join(peer, request, message)
                 stream.session = peer.session
@@ -72,7 +72,7 @@ class Endpoint:
         except McpError as error:
             return await self._refuse(send, 503 if isinstance(error, InternalError) else 400, id, error)
         exchange = stream.exchange = engine.receive(message, peer, stream)
-        call, stream.host = exchange.call if exchange else None, None
+        call = exchange.call if exchange else None
         if peer.session is not stream.session and peer.session and not stream.done:
             stream.headers = ((SESSION, peer.session.id.encode()),)
         try:
@@ -102,6 +102,9 @@ class Endpoint:
             self._end_standing(id)
         for _, stream in self._connections.values():
             stream.finish(None)
+
+    def _stream(self, request: HttpRequest) -> Stream:
+        return Stream(self, request.caller, request.method, *accepts(request.headers.get(b"accept")))
 
     async def _join(self, peer: Peer, request: HttpRequest, message: Message | list[Message]) -> None:
         """Give a legacy message its session."""
@@ -137,7 +140,11 @@ class Endpoint:
             raise RefusedError(406, "A GET must accept text/event-stream")
         if SESSION not in request.headers:
             self._check_version(request)
-            if not (is_get and self._has_sse):
+            version = _version(request)
+            if not (
+                is_get
+                and any("http+sse" in load(name).transports for name in ([version] if version else negotiator.legacy))
+            ):
                 raise RefusedError(400, f"The request needs the header {HEADERS['session']}; send initialize first")
             return await self._open_connection(request, receive, send)
         session = await self._session(request)
@@ -173,7 +180,7 @@ class Endpoint:
         self._check_room()
         self._end_standing(session.id)
         engine.workers.post(EVERYONE, "stream", session.id)
-        stream = self._standing[session.id] = Stream(self, request)
+        stream = self._standing[session.id] = self._stream(request)
         stream.session = session
         stream.begin()
         peer = Peer(session.id, session, request.caller, request.headers)
@@ -191,7 +198,7 @@ class Endpoint:
 
     async def _open_connection(self, request: HttpRequest, receive: Receive, send: Send) -> None:
         self._check_room()
-        id, stream = self.engine.workers.new_id(), Stream(self, request)
+        id, stream = self.engine.workers.new_id(), self._stream(request)
         connection = Connection(self.engine, stream.send, lambda: stream.backlog)
         self._connections[id] = connection, stream
         stream.add(f"event: endpoint\ndata: {quote(request.path)}?sessionId={id}\n\n".encode())

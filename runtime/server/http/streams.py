@@ -9,11 +9,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from ...errors import BusyError, InsufficientScopeError, McpError
 from ...jsonrpc import Id, encode
 from ...tables import Revision
-from ..exchange import Channel, Exchange, Session
-from .asgi import HttpRequest, Receive, Send, accepts, disconnected, respond
+from ..exchange import Caller, Channel, Exchange, Session
+from .asgi import Receive, Send, disconnected, respond
 
 if TYPE_CHECKING:
     from ..call import Call
@@ -31,36 +33,36 @@ def event(data: bytes) -> bytes:
     return b"event: message\ndata: %b\n\n" % data
 
 
-class Stream(Channel):
+class Stream(Struct, Channel, eq=False):
     """In a session, the stream outlives its connection, and a GET with `Last-Event-ID` takes it up again."""
 
-    status = 200
+    _endpoint: Endpoint
+    caller: Caller | None
+    method: str
+    """That of the JSON-RPC request, or else of the HTTP request."""
+    _takes_json: bool
+    _takes_events: bool
+    status: int = 200
     headers: tuple[tuple[bytes, bytes], ...] = ()
-    """Those of a response that is not an error."""
+    """Beside the usual ones."""
     body: bytes | None = None
-    done = False
+    done: bool = False
     session: Session | None = None
     request_id: Id | None = None
     exchange: Exchange | None = None
     name: str | None = None
     """What its event ids start with, once it can be resumed."""
-    count = 0
-    size = 0
-    left = 0.0
+    count: int = 0
+    size: int = 0
+    backlog: int = 0
+    """The size of the events that are not written yet."""
+    left: float = 0.0
     """When the last connection went."""
     _events: deque[bytes] | None = None
-    _written = 0
-    backlog = 0
+    _written: int = 0
     _reader: asyncio.Task[None] | None = None
     _waker: asyncio.Future[bool] | None = None
-    _released = False
-
-    def __init__(self, endpoint: Endpoint, request: HttpRequest) -> None:
-        self._endpoint = endpoint
-        self.caller = request.caller
-        self.method = request.method
-        """That of the JSON-RPC request, or else of the HTTP request."""
-        self._takes_json, self._takes_events = accepts(request.headers.get(b"accept"))
+    _released: bool = False
 
     @property
     def full(self) -> bool:
@@ -158,7 +160,12 @@ class Stream(Channel):
             for task in helper:
                 task.cancel()
             raise asyncio.CancelledError
-        await (helper[0] if helper else self.serve(receive, send))
+        if helper:
+            await helper[0]
+        elif self.body:
+            await respond(send, self.status, self.body)
+        else:
+            await self.serve(receive, send)
 
     async def pump(self, seen: int, receive: Receive, send: Send) -> None:
         """Write all after the first `seen` events, until the stream or the connection ends or another takes over."""
