@@ -76,6 +76,8 @@ class Sessions:
         """Drop what this worker holds for a session."""
         engine = self._engine
         self._opened.pop(id, None)
+        if engine.server.has_tasks:
+            engine.spawn(engine.store.delete(f"tasks:session:{id}"))
         engine.cancel_all(id, InvalidRequestError("The session has ended"))
         for call in engine.waiting:
             if call.questions and call.exchange.id is None and call.exchange.session and call.exchange.session.id == id:
