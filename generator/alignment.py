@@ -69,7 +69,9 @@ def accepts(slot: Slot, member: Member, revision: str) -> bool:
 
 
 class Alignment:
-    def __init__(self, protocols: list[Protocol]) -> None:
+    def __init__(self, protocols: list[Protocol], opaque: bool = True) -> None:
+        """Without `opaque`, what the schemas say of the inside of users' data is aligned too."""
+        self.opaque = opaque
         self.protocols = {protocol.name: protocol for protocol in protocols}
         self.user_data = {place for protocol in protocols for place in protocol.prose.user_data}
         self.members: dict[tuple[tuple[str, Arm], ...], Member] = {}
@@ -115,7 +117,7 @@ class Alignment:
         member = self.members[key] = Member(arms)
         for name in sorted({name for record in member.records.values() for name in record.fields}):
             present = {rev: r.fields[name].shape for rev, r in member.records.items() if name in r.fields}
-            if any(f"{record.name}.{name}" in self.user_data for record in member.records.values()):
+            if self.opaque and self.is_user_data(member, name):
                 member.fields[name] = Slot(present, opaque=True)
             else:
                 member.fields[name] = self._slot(present)
@@ -125,6 +127,9 @@ class Alignment:
         if not member.records:
             del self.members[key]  # It was there only so that a recursive type would find itself.
         return member
+
+    def is_user_data(self, member: Member, key: str) -> bool:
+        return any(f"{record.name}.{key}" in self.user_data for record in member.records.values())
 
     def walk(self, *revisions: str) -> Iterator[tuple[str, str, str, Slot]]:
         """Each slot that all the given revisions have, with its method, its part and its path within that part."""

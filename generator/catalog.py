@@ -127,7 +127,7 @@ def _order(files: dict[str, tuple[Path, dict[str, Any]]]) -> list[str]:
     drafts = [name for name, (_, data) in files.items() if data.get("released") is False]
     waiting = [name for name in files if name not in drafts]
     order: list[str] = []
-    while ready := [name for name in waiting if files[name][1].get("follows") in (order or [None])]:
+    while ready := [name for name in waiting if files[name][1].get("follows", "") in (order or [""])]:
         # Where a project's revision and a built-in one follow the same one, the built-in one goes first.
         name = min(ready, key=lambda name: files[name][0].parent.parent != BUILT_IN)
         order.append(name)

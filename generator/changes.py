@@ -1,4 +1,4 @@
-"""The differences on the wire between two revisions. Converters, the matrix and migration guides all come from these."""
+"""The differences on the wire between two revisions. Converters and migration guides both come from these."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -56,7 +56,7 @@ class Planner:
         return [(change, rule) for change in found for rule in change.rules]
 
     def define(self, key: Slot | Member, hint: str, is_object: bool, steps: Iterator[Step]) -> str | None:
-        """Name the function with these steps, which is no function if there are none and an earlier one if it has them."""
+        """Name the function with these steps: none if there are none, and an earlier one if it has the same."""
         if key in self.names:
             self.recursive.add(self.names[key])
             return self.names[key]
@@ -142,7 +142,7 @@ class Planner:
         records = list(member.records.values())
         if not records or len(records) < len(member.arms):
             return []
-        marks = []
+        marks: list[str] = []
         for key in sorted(set.intersection(*(record.required for record in records))):
             wire = (member.records[self.revision].fields[key].wire if self.reading else None) or key
             inner = member.fields[key].members

@@ -1,4 +1,4 @@
-"""The table of facts read from the schemas: one row per type, field or union member, with the revisions that have it."""
+"""The table of facts read from the schemas: one row per type, field or union member, with its revisions."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -75,7 +75,8 @@ def prepare(models: ModelSet) -> Prepared:
         inner = [n for n in shapes.mentions(definition) if n not in seen and not isinstance(definitions[n], Record)]
         return untagged(definition) or any(chooses(definitions[name], (*seen, name)) for name in inner)
 
-    schemas, extras = {}, {}
+    schemas: dict[str, Any] = {}
+    extras: dict[str, dict[str, Any]] = {}
     for name, definition in definitions.items():
         if isinstance(definition, Record):
             tag = tags.get(name)

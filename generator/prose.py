@@ -27,7 +27,7 @@ Op = Literal[
 ]
 
 
-class Table(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+class Table(Struct, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
@@ -97,6 +97,8 @@ class Common(Table, kw_only=True):
     source: Pin
     reference: str
     """The page that defines a type; `{revision}` and `{anchor}` are filled in."""
+    user_data: list[str] = []
+    """Fields, as `Type.field`, whose values are the user's and are not looked into."""
     errata: dict[str, Erratum] = {}
     gates: dict[str, str] = {}
     named_by: dict[str, str] = {}
@@ -110,7 +112,6 @@ class RevisionProse(Common, kw_only=True):
     conversations: Conversations
     transports: list[Literal["stdio", "http+sse", "streamable-http"]]
     log_levels: list[str]
-    user_data: list[str]
     implied: list[str] = []
     extensions: list[str] = []
     task_result: TaskResult | None = None

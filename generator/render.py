@@ -48,11 +48,13 @@ def docstring(text: str) -> str:
 
 def format_python(source: str, origin: object = "generated code") -> str:
     import black
+    from black.mode import TargetVersion
+    from black.parsing import InvalidInput
 
-    mode = black.Mode(target_versions={black.TargetVersion.PY311}, line_length=LINE_LENGTH)
+    mode = black.Mode(target_versions={TargetVersion.PY311}, line_length=LINE_LENGTH)
     try:
         return black.format_str(source, mode=mode)
-    except black.InvalidInput as error:
+    except InvalidInput as error:
         raise Problem(f"{origin}: a template gave invalid Python: {error}") from None
 
 

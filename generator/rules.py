@@ -55,7 +55,9 @@ def attach(changes: list[Change], protocol: Protocol) -> list[Change]:
         where = f"{protocol.entry.path}: rule {index} ({rule.op})"
         setting, kind = SETTINGS.get(rule.op, ("reason", str))
         if (value := getattr(rule, setting)) is None or not isinstance(value, kind):
-            raise Problem(f"{where} needs `{setting}`" + {dict: ", a table", str: ", a string"}.get(kind, ""))
+            raise Problem(
+                f"{where} needs `{setting}`" + {"dict": ", a table", "str": ", a string"}.get(kind.__name__, "")
+            )
         matched = [change for change in changes if _matches(rule, change, protocol)]
         if not matched:
             raise Problem(f"{where} fits no difference from the revision before; `mcpgen diff` lists them")
@@ -119,9 +121,7 @@ def _request(change: Change, changes: list[Change], protocol: Protocol) -> str:
         ]
     else:
         ops = [
-            op
-            for op in OPS[change.kind]
-            if op in (_ABSENT if change.kind.startswith("field") else _MISFIT + ("limit",))
+            op for op in OPS[change.kind] if op in (_ABSENT if change.kind.startswith("field") else (*_MISFIT, "limit"))
         ]
         ops = [op for op in ops if op not in ("stamp", "split", "fold", "pluck")]
         lines.append(f"field = {json.dumps(change.key)}")

@@ -45,6 +45,7 @@ class Union:
 
 Shape: TypeAlias = Scalar | Const | ListOf | MapOf | Ref | Union
 ANY = Scalar("any")
+NULL = Scalar("None")
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ Arm: TypeAlias = Scalar | Const | ListOf | MapOf | Record
 def union(*shapes: Shape) -> Shape:
     """The union in its one canonical form: flat, sorted, and without repeats."""
     flat = {arm for shape in shapes for arm in (shape.arms if isinstance(shape, Union) else [shape])}
-    return flat.pop() if len(flat) == 1 else Union(tuple(sorted(flat, key=write)))
+    return flat.pop() if len(flat) == 1 else Union(tuple(sorted(flat, key=lambda arm: (arm == NULL, write(arm)))))
 
 
 def arms(shape: Definition, definitions: Definitions) -> list[Arm]:
@@ -180,7 +181,7 @@ def _read(node: ast.expr) -> Shape:
         case ast.Name(name):
             return Scalar(name) if name in (*SCALARS.values(), "any", "never") else Ref(name)
         case ast.Constant(None):
-            return Scalar("None")
+            return NULL
     value = ast.literal_eval(node)
     if not isinstance(value, str | int):
         raise ValueError

@@ -96,10 +96,11 @@ def new_entry(catalog: Catalog, folder: Path, name: str, follows: str | None = N
     return inherit(name, folder / "revisions" / f"{name}.toml", own, catalog.revisions[follows])
 
 
-def new_extension(folder: Path, name: str, identifier: str, schema: Schema) -> Entry[Any]:
+def new_extension(catalog: Catalog, folder: Path, name: str, identifier: str, schema: Schema) -> Entry[Any]:
     """An extension in which, until its file says otherwise, the client asks and the server notifies."""
     definitions, _ = read_schema(schema.text, schema.origin, name)
-    messages = [key for key, definition in definitions.items() if "method" in getattr(definition, "tags", ())]
+    core = catalog.definitions(catalog.revisions[catalog.released[-1]])
+    messages = [key for key in definitions if key not in core and "method" in getattr(definitions[key], "tags", ())]
     senders = {
         "client": [m for m in messages if m.endswith("Request")],
         "server": [m for m in messages if not m.endswith("Request")],

@@ -10,10 +10,11 @@ from .problems import Problem, decode
 
 def read_values(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
     """Each value with its line number. A line that is not JSON gives a `ValueError` as its value."""
-    text = decode(file.read(), file.name)
+    name = getattr(file, "name", "standard input")
+    text = decode(file.read(), name)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
-        raise Problem(f"{file.name}: there is no message in it")
+        raise Problem(f"{name}: there is no message in it")
     if isinstance(_parse(lines[0][1]), ValueError) and not isinstance(whole := _parse(text), ValueError):
         yield lines[0][0], whole
     else:

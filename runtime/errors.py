@@ -25,10 +25,7 @@ class McpError(Exception):
     def to_wire(self, revision: Revision) -> Json:
         """The `error` member of a response."""
         name = self.name_in(revision)
-        if name is None and self.code is not None:
-            code = self.code
-        else:
-            code = revision.errors[name or InternalError.__name__]
+        code = self.code if name is None and self.code is not None else revision.errors[name or InternalError.__name__]
         error: Json = {"code": code, "message": self.message}
         if self.data is not None:
             error["data"] = self.data

@@ -31,7 +31,7 @@ def convert(
             raise ValueError(f"not a JSON-RPC message: `{key}` must be {'a string' if kind is str else 'an object'}")
     result = dict(message)
 
-    def carry(name: str, part: Part, value: Json) -> Json:
+    def carry(name: str, part: Part, value: Json) -> Any:
         if old is not new and (_in_extension(old, name) or (_find(old, name) and not _find(new, name))):
             raise ConversionError(target, name, "it does not have this method")
         value = outgoing(new, name, part, incoming(old, name, part, value, about), losses, about)

@@ -115,7 +115,7 @@ def pluck(value: Json, at: Place, c: Conversion, reason: str, source: str, colum
 def limit(owner: Json, key: str, at: Place, c: Conversion, reason: str, bounds: Json, flag: str | None) -> None:
     value = bounded = owner[key]
     if isinstance(value, list | str):
-        if len(value) < bounds.get("minItems", bounds.get("minLength", 0)):
+        if len(value) < (bounds.get("minItems") or bounds.get("minLength") or 0):
             raise c.refusal((at, key), reason)
         bounded = value[: bounds.get("maxItems", bounds.get("maxLength"))]
     elif isinstance(value, int | float):
@@ -184,7 +184,7 @@ def _with_references(schema: Any, rebase: Callable[[str], str], root: bool = Fal
         return [_with_references(item, rebase) for item in schema]
     if type(schema) is not dict or (not root and not str(schema.get("$id", "#")).startswith("#")):
         return schema
-    result = {}
+    result: Json = {}
     for word, value in schema.items():
         if word in ("$ref", "$dynamicRef") and isinstance(value, str):
             result[word] = rebase(value)

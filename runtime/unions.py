@@ -30,7 +30,11 @@ class Choosing(Struct):
     def __post_init__(self) -> None:
         for name, pick in _pickers(type(self)):
             if (value := getattr(self, name)) is not UNSET:
-                setattr(self, name, pick(value))
+                try:
+                    setattr(self, name, pick(value))
+                except msgspec.ValidationError as error:
+                    # msgspec adds the path to this kind of error, and not to its own.
+                    raise ValueError(f"{error} for `{name}`") from None
 
 
 def decode(value: Any, model: Any) -> Any:

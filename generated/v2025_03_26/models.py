@@ -438,7 +438,7 @@ class JSONRPCError(Struct, kw_only=True):
 
     error: JSONRPCErrorError
     jsonrpc: Literal["2.0"]
-    id: RequestId | None | UnsetType = UNSET
+    id: RequestId | UnsetType | None = UNSET
 
 
 class JSONRPCNotification(Struct, kw_only=True):

@@ -51,7 +51,7 @@ def command(old: str, new: str, form: str, fail_on: str | None) -> None:
 
 def _history(catalog: Catalog, sides: list[str]) -> tuple[History, list[str]]:
     """A schema file is read as the next step after the revision that it is compared with."""
-    files = {}
+    files: dict[str, sources.Schema] = {}
     for index, side in enumerate(sides):
         if side not in catalog.revisions:
             if not (sources.is_url(side) or Path(side).exists()):

@@ -73,7 +73,7 @@ def add(name: str, place: str | None, identifier: str | None) -> None:
         if not (place and re.fullmatch("[a-z][a-z0-9-]*", name)) or name == sources.DRAFT:
             raise click.UsageError("a new extension needs --from, and a name of small letters, digits and dashes")
         place = str(Path(place, "schema.json")) if Path(place).is_dir() else place
-        entry = sources.new_extension(folder, name, identifier, sources.fetch(place))
+        entry = sources.new_extension(catalog, folder, name, identifier, sources.fetch(place))
     elif entry is None:
         if name != sources.DRAFT and not re.fullmatch(sources.DATE, name, re.ASCII):
             raise click.UsageError(f"{name!r} is not a revision: give YYYY-MM-DD, `draft`, or --extension ID")

@@ -1,0 +1,1 @@
+"""`mcpgen check`: tests a live server, or a transcript, against each revision."""

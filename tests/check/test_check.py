@@ -1,0 +1,171 @@
+"""`mcpgen check` on transcripts, on our own server, and on a server with chosen faults."""
+
+import json
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from support import peers
+from support.processes import serving
+from support.projects import mcpgen
+
+OURS = [
+    sys.executable,
+    "-c",
+    "from mcpgen.generator.cli import main; main()",
+    "run",
+    str(peers.CHECKOUT / "tests/conformance/server.py"),
+]
+FAULTY = """
+import json, sys
+print("starting up", flush=True)
+for line in sys.stdin:
+    message = json.loads(line)
+    if isinstance(message, list) or "id" not in message:
+        continue
+    result = {
+        "initialize": {
+            "protocolVersion": message.get("params", {}).get("protocolVersion"),
+            "capabilities": {"tools": {}},
+            "serverInfo": {"name": "s", "version": "1"},
+        },
+        "ping": {},
+        "tools/list": {"tools": [{"name": "t", "title": "T", "inputSchema": {"type": "object"}}], "nextCursor": None},
+    }.get(message["method"])
+    if message["method"] == "tools/call":
+        open(sys.argv[1], "w").close()
+        result = {"content": [{"type": "audio", "data": "", "mimeType": "audio/wav"}]}
+    reply = {"result": result} if result is not None else {"error": {"code": -32601, "message": "no"}}
+    print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
+"""
+
+
+def check(*args, code, **options):
+    report = json.loads(mcpgen("check", "--format", "json", *args, code=code, **options).stdout)
+    return report["revisions"], {
+        (f["severity"], f["revision"], f["method"], f["path"], f["since"]) for f in report["findings"]
+    }
+
+
+def test_faults_are_found_and_no_tool_is_called_unasked(tmp_path):
+    server = ["--", sys.executable, "-c", FAULTY, tmp_path / "called"]
+    table, found = check(*server, code=1)
+    assert not (tmp_path / "called").exists()
+    assert [row["agrees"] for row in table.values()] == ["yes"] * 4 + ["no"]
+    assert found >= {
+        ("error", "2024-11-05", "", "", None),
+        ("error", "2025-03-26", "ping", "", "2025-03-26"),
+        ("error", "2025-11-25", "initialize", "result.protocolVersion", None),
+        ("error", "2025-06-18", "tools/list", "result.nextCursor", "2024-11-05"),
+        ("warning", "2025-03-26", "tools/list", "result.tools[0].title", "2025-06-18"),
+    }
+    _, found = check("--revisions", "2024-11-05", "--call", "t", *server, code=1)
+    assert ("error", "2024-11-05", "tools/call", "result.content[0]", "2025-03-26") in found
+
+
+def test_junit_has_a_case_for_each_cell():
+    said = mcpgen("check", "--format", "junit", "--revisions", "2025-06-18", "--", sys.executable, "-c", FAULTY, code=1)
+    cases = {case.get("name"): case.find("failure") for case in ElementTree.fromstring(said.stdout).iter("testcase")}
+    assert cases["agrees"] is None
+    assert "nextCursor" in cases["messages"].text
+
+
+CALLS = [f"--call={name}" for name in ("test_audio_content", "test_multiple_content_types", "test_tool_with_progress")]
+
+
+def test_nothing_is_found_in_our_own_server_on_stdio():
+    table, found = check(*CALLS, "--", *OURS, code=0)
+    assert found == set()
+    assert [row["agrees"] for row in table.values()] == ["yes"] * 5
+
+
+def test_nothing_is_found_in_our_own_server_over_http():
+    with serving([*OURS, "--http", "{port}"], path="/mcp") as server:
+        table, found = check(*CALLS, server.url, code=0)
+    assert found == set()
+    assert table["2026-07-28"]["headers"] == table["2025-06-18"]["headers"] == table["2025-03-26"]["batches"] == "ok"
+
+
+@pytest.mark.parametrize("revision", ["2025-03-26", "2026-07-28"])
+def test_a_server_need_not_speak_every_revision(revision):
+    table, found = check("--", *OURS, "--revisions", revision, code=0)
+    assert found == set()
+    assert [name for name, row in table.items() if row["agrees"] == "yes"] == [revision]
+
+
+def test_what_is_no_server_is_an_error():
+    assert "agrees to none" in mcpgen("check", "--", sys.executable, "-c", "pass", code=1).output
+    assert "no-such-program" in mcpgen("check", "--", "no-such-program", code=1).output
+    mcpgen("check", code=2)
+    mcpgen("check", "--call", "t={", "--", "x", code=2)
+
+
+def lines(*messages):
+    return "".join(json.dumps({"jsonrpc": "2.0", **message}) + "\r\n" for message in messages).encode("utf-8-sig")
+
+
+def test_a_transcript_is_checked_at_the_agreed_revision():
+    who = {"name": "n", "version": "1"}
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    transcript = lines(
+        {
+            "id": 1,
+            "method": "initialize",
+            "params": {"protocolVersion": "2031-05-05", "capabilities": {}, "clientInfo": who},
+        },
+        {"id": 1, "result": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": who}},
+        {"id": 2, "method": "tools/list"},
+        {
+            "id": 2,
+            "result": {"tools": [{"name": "t", "inputSchema": schema, "outputSchema": schema, "x-own": 1}], "ttlMs": 0},
+        },
+        {"id": 3, "method": "tools/call", "params": {"name": "t"}},
+        {
+            "id": 3,
+            "method": "elicitation/create",
+            "params": {"mode": "url", "message": "", "url": "u", "elicitationId": ""},
+        },
+        {"id": 3, "result": {"action": "decline"}},
+        {"id": 3, "result": {"content": [], "structuredContent": {"n": "one"}}},
+        {"id": 4, "method": "tasks/list"},
+    )
+    table, found = check("--transcript", "-", stdin=transcript, code=1)
+    assert list(table) == ["2025-06-18"]
+    assert {finding[:1] + finding[2:] for finding in found} == {
+        ("warning", "tools/list", "result.ttlMs", "2026-07-28"),
+        ("error", "elicitation/create", "params", "2025-11-25"),
+        ("error", "tools/call", "result.structuredContent.n", None),
+        ("error", "tasks/list", "method", "2025-11-25"),
+    }
+
+
+def test_a_modern_transcript_names_its_revision_in_each_request():
+    meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
+    transcript = lines(
+        {"id": 1, "method": "resources/read", "params": {"uri": "u", "_meta": meta}},
+        {"id": 2, "method": "prompts/list", "params": {"_meta": meta}},
+        {"id": 1, "error": {"code": -32002, "message": "gone"}},
+        {"id": 2, "result": {"prompts": [], "resultType": "complete", "ttlMs": -1}},
+    )
+    paths = {finding[3] for finding in check("--transcript", "-", stdin=transcript, code=1)[1]}
+    assert paths == {"error.code", "result.ttlMs", "result.cacheScope"}
+    assert "--revision" in mcpgen("check", "--transcript", "-", stdin=lines({"id": 1, "method": "ping"}), code=1).output
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize("peer", ["mcp-2.4.1", "fastmcp", "typescript"])
+def test_the_leaks_of_todays_sdks_are_found(peer):
+    args = ["--revisions", "..2025-03-26", "--call", "chime", "--call", "link"]
+    _, found = check(*args, "--", *peers.server_command(peer), code=1)
+    assert found >= {
+        ("error", "2024-11-05", "tools/call", "result.content[0]", "2025-03-26"),
+        ("error", "2024-11-05", "tools/call", "result.content[0]", "2025-06-18"),
+        ("error", "2025-03-26", "ping", "", "2025-03-26"),
+    }
+
+
+@pytest.mark.outside
+def test_a_server_with_only_http_sse_is_reached():
+    with serving(peers.server_command("mcp-1.30.0", "sse"), "/sse") as server:
+        table, _ = check("--revisions", "2025-11-25", server.url, code=1)
+    assert (table["2025-11-25"]["agrees"], table["2025-11-25"]["messages"]) == ("yes", "ok")

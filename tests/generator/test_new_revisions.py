@@ -1,0 +1,253 @@
+"""Invented revisions, added in a user's project with no Python written."""
+
+import json
+import tomllib
+
+import pytest
+from support.projects import NEWEST, NEXT, mcpgen, project, python, record, ref, renamed, save, schema
+
+TEXT = {"type": "string"}
+TALK = """
+import asyncio, json
+from app.mcp import REVISIONS, Client, Server, convert, errors, supports, types
+
+async def wire(server, revision, method, **params):
+    meta = {"io.modelcontextprotocol/protocolVersion": revision, "io.modelcontextprotocol/clientCapabilities": {}}
+    replies = asyncio.Queue()
+    async with server.running():
+        connection = server.connect(replies.put_nowait)
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": meta}}
+        connection.receive(json.dumps(request).encode())
+        reply = json.loads(await replies.get())
+        await connection.close()
+    return reply.get("result") or reply["error"]["code"]
+
+server = Server("s", version="1")
+OLD, NEW = REVISIONS[-2:]
+"""
+
+
+def add(folder, document):
+    project(folder, f"{NEWEST}..")
+    mcpgen("spec", "add", NEXT, "--from", save(folder / "schema.json", document), cwd=folder)
+
+
+def add_rules(folder, text):
+    with (folder / f"spec/revisions/{NEXT}.toml").open("a") as file:
+        file.write("\n" + text)
+
+
+def test_optional_fields_methods_and_renamed_types_need_no_rule(tmp_path):
+    document = schema()
+    types = document["$defs"]
+    types["Tool"]["properties"]["cost"] = {"type": "integer"}
+    del types["Tool"]["properties"]["title"]
+    types["ClientRequest"]["anyOf"].remove(ref("CompleteRequest"))
+    types["ServerResult"]["anyOf"].remove(ref("CompleteResult"))
+    types["ClientRequest"]["anyOf"].append(ref("SearchRequest"))
+    params = record(["_meta", "query"], _meta=ref("RequestMetaObject"), query=TEXT)
+    types["SearchRequest"] = record(["method", "params"], method={"const": "tools/search"}, params=params)
+    types["SearchResult"] = record(
+        ["hits", "resultType"], hits={"type": "array", "items": ref("Tool")}, resultType=TEXT
+    )
+    for old, new in (("Tool", "ToolDefinition"), ("ContentBlock", "Block"), ("CallToolResult", "ToolOutcome")):
+        document = renamed(document, old, new)
+    add(tmp_path, document)
+    mcpgen("build", cwd=tmp_path)
+    seen = python(
+        tmp_path,
+        TALK + """
+@server.tool(title="Add")
+def add(a: int) -> int:
+    return a + 1
+
+@server.method("tools/search")
+async def search(params, ctx):
+    return {"hits": [{"name": params.query, "inputSchema": {"type": "object"}, "cost": 3}]}
+
+@server.method("completion/complete")
+async def complete(params, ctx):
+    return {"completion": {"values": []}}
+
+async def main():
+    async with Client(server) as client:
+        tools, result = await client.list_tools(), await client.call_tool("add", {"a": 1})
+        found = await client.request("tools/search", {"query": "q"})
+    asked = {"ref": {"type": "ref/prompt", "name": "p"}, "argument": {"name": "a", "value": ""}}
+    gone, kept = [await wire(server, revision, "completion/complete", **asked) for revision in (NEW, OLD)]
+    costly = {"id": 1, "result": {"tools": [{"name": "t", "inputSchema": {"type": "object"}, "cost": 3}]}}
+    print(json.dumps({
+        "revision": client.revision,
+        "classes": [type(tools[0]) is types.Tool is types.ToolDefinition, type(result) is types.CallToolResult],
+        "result": result.structured_content,
+        "found": [found["hits"][0]["cost"], (await wire(server, NEW, "tools/search", query="q"))["resultType"]],
+        "search before": await wire(server, OLD, "tools/search", query="q"),
+        "complete": [gone, "completion" in kept],
+        "title": ["title" in (await wire(server, r, "tools/list"))["tools"][0] for r in (OLD, NEW)],
+        "lost": [loss.path for loss in convert(costly, NEW, OLD).losses],
+        "supports": [supports(NEW, "Tool.cost"), supports(OLD, "Tool.cost"), supports(NEW, "routing_headers")],
+    }))
+asyncio.run(main())
+""",
+    )
+    assert seen == {
+        "revision": NEXT,
+        "classes": [True, True],
+        "result": 2,
+        "found": [3, "complete"],
+        "search before": -32601,
+        "complete": [-32601, True],
+        "title": [True, False],
+        "lost": ["result.tools[0].cost"],
+        "supports": [True, False, True],
+    }
+    listed = {"id": 1, "result": {"tools": [{"name": "t", "inputSchema": {"type": "object"}, "title": "T"}]}}
+    converted = mcpgen("convert", "--from", NEWEST, "--to", NEXT, cwd=tmp_path, stdin=json.dumps(listed))
+    assert "dropped result.tools[0].title" in converted.stderr
+
+
+def with_decisions():
+    document = schema()
+    types = document["$defs"]
+    types["VideoContent"] = record(["type", "url"], type={"const": "video"}, url=TEXT)
+    types["ContentBlock"]["anyOf"].append(ref("VideoContent"))
+    types["Prompt"]["properties"]["owner"] = TEXT
+    types["Prompt"]["required"].append("owner")
+    types["Resource"]["properties"]["size"] = TEXT
+    types["Resource"]["properties"]["description"] = {"type": "array", "items": TEXT}
+    types["Role"]["anyOf"].append({"const": "system"})
+    call = types["CallToolRequestParams"]
+    call["properties"]["tool"] = call["properties"].pop("name")
+    call["required"] = ["_meta", "tool"]
+    result = types["CallToolResult"]["properties"]
+    result["failed"] = result.pop("isError")
+    return document
+
+
+def test_a_difference_that_needs_a_decision_stops_the_build_and_prints_its_rule(tmp_path):
+    add(tmp_path, with_decisions())
+    said = mcpgen("build", cwd=tmp_path, code=1).output
+    assert not (tmp_path / "app").exists()
+    for place in (
+        "tools/call result.content[]",
+        "prompts/list result.prompts[].owner",
+        "resources[].size",
+        "tools/call params",
+    ):
+        assert place in said
+    rules = tomllib.loads(said.partition("\n")[2].replace("value = ...", 'value = "?"'))["rules"]
+    assert {
+        "type": "CallToolResult",
+        "field": "content",
+        "member": "VideoContent",
+        "op": "refuse",
+        "reason": "...",
+    } in rules
+    assert {"type": "CallToolRequestParams", "field": "name", "op": "rename", "to": "tool", "reason": "..."} in rules
+    add_rules(tmp_path, said.partition("\n")[2].replace("value = ...", 'value = "?"'))
+    mcpgen("build", cwd=tmp_path)
+
+
+RULES = """
+rules = [
+  { member = "VideoContent", op = "replace", to = { type = "text", text = "video at $url" }, reason = "a link" },
+  { type = "Prompt", field = "owner", op = "default", value = "nobody", reason = "unowned" },
+  { type = "Resource", field = "size", op = "drop", reason = "sizes are words now" },
+  { type = "Resource", field = "description", op = "single", reason = "paragraphs" },
+  { member = "system", op = "map", to = { system = "user" }, reason = "no system role" },
+  { type = "CallToolRequestParams", field = "name", op = "rename", to = "tool", reason = "renamed" },
+  { type = "CallToolResult", field = "isError", op = "rename", to = "failed", reason = "renamed" },
+]
+"""
+
+
+def test_rules_settle_new_members_required_fields_changed_types_and_renamed_fields(tmp_path):
+    add(tmp_path, with_decisions())
+    path = tmp_path / f"spec/revisions/{NEXT}.toml"
+    path.write_text(RULES + path.read_text())
+    mcpgen("build", cwd=tmp_path)
+    seen = python(
+        tmp_path,
+        TALK + """
+@server.tool
+def film() -> types.VideoContent:
+    return types.VideoContent(url="u")
+
+@server.tool
+def fail() -> str:
+    raise RuntimeError
+
+@server.prompt
+def hello() -> str:
+    return "hello"
+
+def resources(old, new, **fields):
+    message = {"id": 1, "result": {"resources": [{"name": "n", "uri": "u", **fields}]}}
+    return convert(message, old, new).message["result"]["resources"][0]
+
+async def main():
+    async with Client(server) as client:
+        film, failed = await client.call_tool("film"), await client.call_tool("fail")
+    failures = [await wire(server, OLD, "tools/call", name="fail"), await wire(server, NEW, "tools/call", tool="fail")]
+    told = {"id": 1, "result": {"messages": [{"role": "system", "content": {"type": "text", "text": ""}}]}}
+    print(json.dumps({
+        "client": [client.revision, film.content[0].url, failed.is_error],
+        "video": (await wire(server, OLD, "tools/call", name="film"))["content"],
+        "error keys": [sorted({"isError", "failed"} & set(failure)) for failure in failures],
+        "owner": [(await wire(server, r, "prompts/list"))["prompts"][0].get("owner") for r in (OLD, NEW)],
+        "down": resources(NEW, OLD, size="big", description=["d"]),
+        "up": resources(OLD, NEW, size=1, description="d"),
+        "role": convert(told, NEW, OLD).message["result"]["messages"][0]["role"],
+    }))
+asyncio.run(main())
+""",
+    )
+    assert seen == {
+        "client": [NEXT, "u", True],
+        "video": [{"type": "text", "text": "video at u"}],
+        "error keys": [["isError"], ["failed"]],
+        "owner": [None, "nobody"],
+        "down": {"name": "n", "uri": "u", "description": "d"},
+        "up": {"name": "n", "uri": "u", "description": ["d"]},
+        "role": "user",
+    }
+
+
+@pytest.mark.parametrize(
+    ("rule", "complaint"),
+    [
+        ('field = "nothing"\nop = "refuse"', "rule 1 (refuse) fits no difference"),
+        ('field = "owner"\nop = "default"', "rule 1 (default) needs `value`"),
+        ('field = "owner"\nop = "guess"', "rules[0].op"),
+    ],
+)
+def test_a_wrong_rule_is_named(tmp_path, rule, complaint):
+    add(tmp_path, with_decisions())
+    add_rules(tmp_path, f'[[rules]]\n{rule}\nreason = "r"\n')
+    said = mcpgen("build", cwd=tmp_path, code=1).output
+    assert complaint in said
+    assert f"{NEXT}.toml" in said
+
+
+def test_a_draft_is_built_but_spoken_only_when_asked_for(tmp_path):
+    project(tmp_path)
+    mcpgen("spec", "add", "draft", "--from", save(tmp_path / "schema.json", schema()), cwd=tmp_path)
+    mcpgen("spec", "add", NEXT, "--from", "schema.json", cwd=tmp_path)
+    assert [row["name"] for row in json.loads(mcpgen("spec", "list", "--format", "json", cwd=tmp_path).output)][
+        -4:
+    ] == [NEWEST, NEXT, "draft", "tasks"]
+    mcpgen("build", cwd=tmp_path)
+    seen = python(
+        tmp_path,
+        TALK + """
+async def main():
+    async with Client(Server("s", revisions=["draft"]), mode="draft") as client:
+        listed = (await wire(server, NEW, "server/discover"))["supportedVersions"]
+        print(json.dumps([client.revision, listed, await wire(server, "draft", "tools/list")]))
+asyncio.run(main())
+""",
+    )
+    assert seen[0] == "draft"
+    assert NEXT in seen[1]
+    assert "draft" not in seen[1]
+    assert seen[2] == -32022

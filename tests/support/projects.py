@@ -1,0 +1,82 @@
+"""Small projects for the generator to work in, and schemas for revisions that do not exist."""
+
+import json
+import subprocess
+import sys
+from contextlib import chdir
+
+from click.testing import CliRunner
+
+from mcpgen.generator.catalog import Catalog
+from mcpgen.generator.cli import main
+from mcpgen.generator.shapes import Const, ListOf, MapOf, Record, Ref, Scalar, Union
+
+NEWEST = "2026-07-28"
+NEXT = "2027-06-30"
+TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "None": "null"}
+
+
+def mcpgen(*args, cwd=".", code=0, stdin=None):
+    """Run a command in this process. A traceback fails the test."""
+    with chdir(cwd):
+        result = CliRunner().invoke(main, [str(arg) for arg in args], input=stdin, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def project(folder, revisions="all", more=""):
+    settings = f'[tool.mcpgen]\noutput = "app/mcp"\nrevisions = "{revisions}"\n{more}'
+    (folder / "pyproject.toml").write_text(settings)
+    return folder
+
+
+def python(folder, script):
+    """What a script prints, as JSON, when it runs beside the project's package."""
+    done = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def schema(revision=NEWEST):
+    """A JSON Schema with the facts of a revision, for a test to edit."""
+    catalog = Catalog()
+    definitions = catalog.definitions(catalog.revisions[revision])
+
+    def spell(shape):
+        match shape:
+            case Record(_, fields):
+                properties = {key: spell(field.shape) for key, field in fields.items()}
+                return {"type": "object", "properties": properties, "required": sorted(shape.required)}
+            case Ref(name):
+                inline = getattr(definitions[name], "inline", False)
+                return spell(definitions[name]) if inline else ref(name)
+            case Union(arms):
+                return {"anyOf": [spell(arm) for arm in arms]}
+            case ListOf(item, bounds):
+                return {"type": "array", "items": spell(item), **dict(bounds)}
+            case MapOf(item):
+                return {"type": "object", "additionalProperties": spell(item)}
+            case Const(value):
+                return {"const": value}
+            case Scalar(kind, bounds):
+                return {"type": TYPES[kind], **dict(bounds)} if kind in TYPES else {}
+
+    return {"$defs": {name: spell(shape) for name, shape in definitions.items() if not getattr(shape, "inline", False)}}
+
+
+def ref(name):
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def record(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def renamed(document, old, new):
+    return json.loads(json.dumps(document).replace(f'/{old}"', f'/{new}"').replace(f'"{old}":', f'"{new}":'))
+
+
+def save(path, document):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(document, indent=1))
+    return path
