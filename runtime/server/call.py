@@ -54,6 +54,8 @@ class Call(Struct, eq=False):
     repeated: bool = False
     """Whether a handler that returned its questions is being run again with the answers."""
     progress: tuple[Exchange, float] | None = None
+    yielded: float = 0.0
+    """When a notification last let the event loop run."""
     idle: bool = False
     """Whether it only waits, so that a shutdown need not wait for it."""
     is_hosted: bool = False
@@ -81,7 +83,9 @@ class Call(Struct, eq=False):
                 outcome = await ask_for_handler(self, outcome)
         except asyncio.CancelledError:
             outcome = InternalError("The call was cancelled")
-        except (Exception, BaseExceptionGroup, SystemExit) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             outcome = self._failure(error)
         self.finished = True
         if self.questions:

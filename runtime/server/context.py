@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import msgspec
@@ -166,17 +167,16 @@ class Context:
             return
         call.progress = call.exchange, progress
         params = {"progressToken": token, "progress": progress, "total": total, "message": message}
-        await _flush(
-            call.notify("notifications/progress", {key: value for key, value in params.items() if value is not None})
-        )
+        given = {key: value for key, value in params.items() if value is not None}
+        await _flush(call, call.notify("notifications/progress", given))
 
     async def log(self, level: str, data: Any, *, logger: str | None = None) -> None:
         """Send a log message, if the client's level lets it through."""
-        await _flush(self._call.log(level, data if type(data) is str else to_plain(data), logger))
+        await _flush(self._call, self._call.log(level, data if type(data) is str else to_plain(data), logger))
 
     async def notify(self, method: str, params: Json | None = None) -> None:
         """Send any notification with this request's reply. One that the revision lacks is not sent."""
-        await _flush(self._call.notify(method, to_plain(params or {})))
+        await _flush(self._call, self._call.notify(method, to_plain(params or {})))
 
     async def ask(self, method: str, params: Json | None = None, *, key: str | None = None) -> Json:
         """Ask any question, in plain JSON of the shared shape. Raises `CannotAskError` or `UnansweredError`."""
@@ -234,10 +234,11 @@ class Context:
         raise RuntimeError("wait_for is for blocking handlers; use await here")
 
 
-async def _flush(sent: bool) -> None:
-    """Let the transport write, even if the handler never waits for anything else."""
-    if sent:
+async def _flush(call: Call, sent: bool) -> None:
+    """Let the loop run now and then, even if the handler never waits for anything else."""
+    if sent and monotonic() - call.yielded > 0.001:
         await asyncio.sleep(0)
+        call.yielded = monotonic()
 
 
 async def _unless_cancelled(call: Call, work: Coroutine[Any, Any, T]) -> T:

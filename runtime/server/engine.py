@@ -11,7 +11,15 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from ...generated import load
-from ..errors import BusyError, CannotAskError, InvalidParamsError, InvalidRequestError, McpError, UnansweredError
+from ..errors import (
+    BusyError,
+    CannotAskError,
+    InternalError,
+    InvalidParamsError,
+    InvalidRequestError,
+    McpError,
+    UnansweredError,
+)
 from ..jsonrpc import ID_TYPES, Id, Invalid, Message, Notification, Request, Response
 from ..tables import Json, Revision
 from .call import Call
@@ -164,6 +172,9 @@ class Engine:
                 Call(self, route, exchange, params).start()
         except McpError as error:
             exchange.answer(error)
+        except Exception:
+            log.exception("A request for %s could not be started", method[:200])
+            exchange.answer(InternalError("The request could not be started"))
         return exchange
 
     def _check_room(self, method: str, channel: Channel) -> None:

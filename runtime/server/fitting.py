@@ -50,7 +50,7 @@ class Fitter:
         if revision.opening == "handshake":
             return fitted
         meta = fitted.get("_meta")
-        # The result of a vendor's method has no converter to give it its type.
+        # The result of a task's or a vendor's method has no converter to give it its type.
         return {"resultType": "complete", **fitted, "_meta": self._signature | meta if meta else self._signature}
 
     def notification(self, revision: Revision, method: str, params: Json) -> bytes | None:

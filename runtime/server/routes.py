@@ -65,8 +65,12 @@ class Route:
         """The params in the shared shape. Null counts as absent."""
         if self.entry is None or self.method == "initialize":
             return params
-        if None in params.values():
-            params = {name: value for name, value in params.items() if value is not None}
+        try:
+            return self._checked(params)
+        except InvalidParamsError:
+            return self._checked(_without_nulls(params, keep="arguments" if self.method == "tools/call" else None))
+
+    def _checked(self, params: Json) -> Json:
         try:
             if self._is_converted:
                 params = incoming(self.revision, self.method, "params", params)
@@ -156,6 +160,19 @@ class Route:
         except msgspec.ValidationError as error:
             log.error("The handler of %s returned a result that is not valid: %s", self.method, error)
             raise InternalError(f"The handler of {self.method} returned a result that is not valid") from None
+
+
+def _without_nulls(params: Json, keep: str | None) -> Json:
+    """Within a tool's arguments, `_meta` and answers, null is the sender's own data."""
+    return {
+        name: (
+            value
+            if type(value) is not dict or name in (keep, "_meta", "inputResponses")
+            else _without_nulls(value, keep)
+        )
+        for name, value in params.items()
+        if value is not None
+    }
 
 
 async def _nothing(call: Call) -> Json:

@@ -23,8 +23,13 @@ class Threads:
     def run(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
         future = self._loop.create_future()
         if self._started <= self._unfinished and self._started < self._most:
-            Thread(target=self._work, name="mcpgen", daemon=True).start()
-            self._started += 1
+            # Where the system has no room for another thread, the job waits for one that there is.
+            try:
+                Thread(target=self._work, name="mcpgen", daemon=True).start()
+                self._started += 1
+            except RuntimeError:
+                if not self._started:
+                    raise
         self._unfinished += 1
         self._jobs.put((future, copy_context(), function))
         return future

@@ -501,6 +501,9 @@ async def test_handles_belong_to_their_caller_and_expire(server):
         handle = {"handle": text_of(await owner.call("make"))}
         assert [text_of(await owner.call("grow", handle)) for _ in range(2)] == ["1", "2"]
         assert "unknown" in text_of(await other.call("grow", handle))
+        server.tool(lambda handle, ctx: ctx.handles.revoke(handle), name="drop")
+        await owner.call("drop", handle)
+        assert "unknown" in text_of(await owner.call("grow", handle))
         brief = {"handle": text_of(await owner.call("make", {"lifetime": 0.01}))}
         await asyncio.sleep(0.02)
         assert "expired" in text_of(await owner.call("grow", brief))

@@ -201,3 +201,14 @@ async def test_a_request_that_cannot_be_decoded_is_still_answered_under_its_id(l
     async with in_memory(make(limits=Limits(message_size=20_000)), LEGACY) as client:
         client.send(layout % value)
         assert code_of(await client.reply(7)) in (-32600, -32700)
+
+
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_null_is_absent_except_in_the_arguments_of_a_tool(revision):
+    server = make()
+    server.tool(lambda value=1: repr(value), name="show")
+    async with in_memory(server, revision) as client:
+        assert text_of(await client.call("show", {"value": None}, task=None, requestState=None)) == "None"
+        assert text_of(await client.request("tools/call", name="show", arguments=None)) == "1"
+        assert "result" in await client.call("job", task={"ttl": None})
+        assert "result" in await client.request("prompts/get", name="greet", arguments={"name": "Ada", "tone": None})
