@@ -24,7 +24,7 @@ def _methods(protocol: Protocol, shared: SharedShape | None) -> dict[Side, list[
             "shared_result": shared.method_type(name, "result") if shared else result,
             "capability": prose.gates.get(name),
             "deprecated": shared and name in prose.deprecated.methods,
-            "cacheable": result and "ttlMs" in protocol.keys(result),
+            "cacheable": result and "cacheScope" in protocol.keys(result),
             "paginated": "cursor" in protocol.keys(method.params),
             "may_ask": any("inputRequests" in protocol.keys(other) for other in method.results[1:]),
             "may_be_task": task and task.type in method.results,

@@ -29,7 +29,6 @@ EXTENSION = Extension(
                 shared_params="GetTaskRequestParams",
                 shared_result="GetTaskResult",
                 capability="io.modelcontextprotocol/tasks",
-                cacheable=True,
                 named_by="taskId",
             ),
             "tasks/update": Method(
