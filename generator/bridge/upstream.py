@@ -39,6 +39,7 @@ class Upstream:
         self._turns = Turns()
         self._calls: list[Context] = []
         self._tasks: dict[str, Context] = {}
+        self._questions: dict[asyncio.Task[Json], Context] = {}
         self._followers: dict[str | None, tuple[asyncio.Task[None], asyncio.Future[bool]]] = {}
         self._subscribers: dict[str, int] = {}
         self._used = monotonic()
@@ -56,7 +57,7 @@ class Upstream:
         return connection
 
     async def close(self) -> None:
-        await self.client.close()
+        await self.client.session.close(patience=1)  # Less than a host gives the bridge itself.
         for task, _ in self._followers.values():
             task.cancel()
 
@@ -93,6 +94,9 @@ class Upstream:
                 return await conclude(session, params.get("name"), result, call)
         finally:
             self._calls.remove(ctx)
+            # A session can still answer after its call, and the question may have been another call's.
+            for question in [each for each, asked in self._questions.items() if asked is ctx and not self.is_session]:
+                question.cancel()
             self._tasks.pop(task or "", None)
             self._used = monotonic()
 
@@ -146,7 +150,8 @@ class Upstream:
 
     def _addressee(self, ctx: Context | None, params: Json, is_sure: bool) -> Context | None:
         """Whose a message is. The client's connection says `ctx`, which for logs and questions may be a guess."""
-        related = (params.get("_meta") or {}).get(META["related_task"])
+        meta = params.get("_meta")
+        related = meta.get(META["related_task"]) if isinstance(meta, dict) else None
         if isinstance(related, dict) and (named := self._tasks.get(str(related.get("taskId")))):
             return named
         if self.is_session:
@@ -157,11 +162,31 @@ class Upstream:
 
     async def _ask(self, ctx: Context | None, method: str, params: Json) -> Json:
         ctx, params = self._addressee(ctx, params, is_sure=False), relayed(params)
-        if ctx:
-            return await ctx.ask(method, params)
-        if self.is_session:
+        if self.is_session and not ctx:
             return await self._server.ask(self.owner, method, params)
-        raise InternalError(f"No client that can answer {method} is waiting for a call")
+        if not ctx:
+            raise InternalError(f"No client that can answer {method} is waiting for a call")
+        question = asyncio.create_task(ctx.ask(method, params))
+        self._questions[question] = ctx
+        try:
+            await asyncio.wait([question])
+        finally:
+            question.cancel()
+            del self._questions[question]
+        if question.cancelled():
+            raise InternalError("The call ended before its question was answered")
+        return question.result()
+
+    async def _notify(self, ctx: Context, method: str, params: Json) -> None:
+        # While a modern client answers, it has no request open that could carry this.
+        while ctx.era == "modern" and (
+            open := [each for each, asked in self._questions.items() if asked is ctx and not each.done()]
+        ):
+            await asyncio.wait(open)
+        if method != PROGRESS:
+            await ctx.notify(method, params)
+        elif ctx.progress_token is not None:
+            await ctx.notify(method, {**params, "progressToken": ctx.progress_token})
 
     def _pass_on(self, ctx: Context | None, method: str, params: Json) -> Awaitable[None] | None:
         if method in CHANGES or method.startswith(("notifications/tasks", "notifications/subscriptions/")):
@@ -170,7 +195,7 @@ class Upstream:
         if method == LOG and not is_loud_enough(params, self._level(ctx) if ctx else self.level or least_level()):
             return None
         if ctx:
-            return ctx.notify(method, {**params, "progressToken": ctx.progress_token} if method == PROGRESS else params)
+            return self._notify(ctx, method, params)
         if self.is_session:
             self._server.notify(method, params, to=self.owner)
         return None

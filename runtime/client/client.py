@@ -131,15 +131,15 @@ class Client:
     @property
     def server_revisions(self) -> list[str]:
         """The revisions that the server named. A handshake shows only the one that was agreed."""
-        return list(self._connection.server.get("supportedVersions") or [self.revision])
+        listed = self._connection.server.get("supportedVersions")
+        return [*map(str, listed)] if isinstance(listed, list) else [self.revision]
 
     @property
     def server_info(self) -> "types.Implementation | None":
         server = self._connection.server
+        meta = server["_meta"] if isinstance(server.get("_meta"), dict) else {}
         with suppress(InvalidResponseError):
-            return typed(
-                server.get("serverInfo") or (server.get("_meta") or {}).get(META["server"]), types.Implementation
-            )
+            return typed(server.get("serverInfo") or meta.get(META["server"]), types.Implementation)
         return None
 
     @property

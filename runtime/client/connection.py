@@ -12,12 +12,13 @@ from msgspec import Struct
 from ...generated import META
 from .. import converters, jsonrpc
 from ..errors import InternalError, InvalidRequestError, McpError, ParseError, from_wire
-from ..jsonrpc import Id, Invalid, Notification, Request, Response
+from ..jsonrpc import Id, Notification, Request, Response
 from ..limits import Limits
 from ..tables import Json, Part, Revision
 from .call import Ask, Call, Notice, asking, log
 from .changes import CHANGES
 from .errors import InvalidResponseError, LimitError, OutcomeUnknownError, StaleConnectionError
+from .salvage import answer_within
 from .transport import Transport
 
 CANCELLED = "notifications/cancelled"
@@ -147,8 +148,6 @@ class Connection:
         """Take what the server sent; `origin` is the request whose HTTP reply brought it."""
         limits = self.host.limits
         parsed = jsonrpc.too_large(limits) if data is None else jsonrpc.parse(data, limits)
-        if data and type(parsed) is Invalid and type(parsed.error) is ParseError and (start := data.find(b'{"')) > 0:
-            parsed = jsonrpc.parse(data[start:], limits)  # The server printed something, and no newline after it.
         for message in parsed if isinstance(parsed, list) else (parsed,):
             if isinstance(message, Response):
                 self._settle(message.id, message, origin)
@@ -157,10 +156,15 @@ class Connection:
                     self._notice(message.method, self.read(message.method, "params", message.params), origin)
             elif isinstance(message, Request):
                 self._take_question(message, origin)
-            elif message.is_response or data is None:
+            elif data is None or (message.is_response and (origin or b'"jsonrpc"' in data)):
                 self._settle(message.id, InvalidResponseError(f"Bad answer from the server. {message.error}"), origin)
             else:
                 log.warning("Skipped what is no message (%s): %r", message.error, data[:200])
+                if message is parsed and (answer := answer_within(data, message.error, limits)):
+                    if origin:
+                        return self._settle(*answer, origin)
+                    # It counts unless a sound answer follows, as when the server only logs what it is about to send.
+                    asyncio.get_running_loop().call_later(0.25, self._settle, *answer, None)
 
     def spawn(self, work: Coroutine[Any, Any, object], urgent: bool = False) -> "asyncio.Task[None]":
         """Run work until the connection closes. Closing gives `urgent` work a moment to finish."""

@@ -2,7 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..errors import McpError
+from ..errors import (
+    HeaderMismatchError,
+    McpError,
+    MissingRequiredClientCapabilityError,
+    UnsupportedProtocolVersionError,
+)
+
+MODERN_ERRORS = (HeaderMismatchError, MissingRequiredClientCapabilityError, UnsupportedProtocolVersionError)
+"""Those that only a modern server sends."""
 
 
 class ConnectError(McpError):
@@ -59,3 +67,6 @@ class TaskCancelledError(McpError):
 
 class StaleConnectionError(ConnectError):
     """The server no longer knows the session or the revision. The request is safe to send on a new connection."""
+
+    refusal: McpError | None = None
+    """Where that is only suspected: the error that stands if the server turns out to speak what it spoke before."""

@@ -7,9 +7,7 @@ from typing import Any
 
 from ...generated import BUILT, ERAS, KNOWN, REVISIONS, load
 from ..errors import (
-    HeaderMismatchError,
     McpError,
-    MissingRequiredClientCapabilityError,
     UnsupportedProtocolVersionError,
 )
 from ..tables import Json
@@ -17,6 +15,7 @@ from .call import Call
 from .connection import Connection, Host
 from .eras import EraMemory, Greeting
 from .errors import (
+    MODERN_ERRORS,
     ConnectError,
     HttpError,
     InvalidResponseError,
@@ -219,8 +218,7 @@ class Negotiation:
         error = probe.exception()
         if error is None:
             return isinstance(probe.result().get("supportedVersions"), list)
-        modern = HeaderMismatchError | MissingRequiredClientCapabilityError | UnsupportedProtocolVersionError
-        return isinstance(error, modern)
+        return isinstance(error, MODERN_ERRORS)
 
     def _is_refusal(self, error: BaseException) -> bool:
         """Whether a failure is the server's reply to what was said, and so says something of its era."""

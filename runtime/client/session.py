@@ -23,7 +23,14 @@ from .call import Call, asking
 from .changes import CHANGES
 from .connection import Connection, Host
 from .eras import EraMemory
-from .errors import ConnectError, InvalidResponseError, OutcomeUnknownError, RequestTimeoutError, StaleConnectionError
+from .errors import (
+    ConnectError,
+    HttpError,
+    InvalidResponseError,
+    OutcomeUnknownError,
+    RequestTimeoutError,
+    StaleConnectionError,
+)
 from .negotiation import DISCOVER, Negotiation
 from .questions import ELICIT
 from .transport import Endpoint
@@ -77,7 +84,7 @@ class Session:
             raise ConnectError("The client was closed")
         return connecting.result()
 
-    async def close(self) -> None:
+    async def close(self, patience: float = 2.0) -> None:
         self.is_open = False
         pending: list[asyncio.Task[Any]] = [*self._retiring]
         if self._connecting and self._connecting.cancel():
@@ -87,7 +94,7 @@ class Session:
                 await asyncio.wait(pending)
         finally:
             if self.current:
-                await self.current.close()
+                await self.current.close(patience)
 
     def note(self, method: str) -> None:
         """Forget what a notification has made stale."""
@@ -150,7 +157,8 @@ class Session:
 
     async def finish_tool(self, name: object, result: Json) -> Json:
         if self.current and tools.may_be_wrapped(self.current, result):
-            return (await self.tool(name)).unwrap(result)
+            with suppress(McpError):  # The tool has run, so its result must not be lost with the list.
+                return (await self.tool(name)).unwrap(result)
         return result
 
     async def answer(self, questions: object, call: Call) -> Json:
@@ -207,9 +215,14 @@ class Session:
             connection = await self.connection()
             try:
                 return await self._attempt(connection, method, params, call)
-            except (StaleConnectionError, UnsupportedProtocolVersionError):
-                connection.ended.set()
+            except StaleConnectionError as error:
+                if error.refusal and (await self.connection()).revision is connection.revision:
+                    raise error.refusal from None
                 if (reconnects := reconnects + 1) > 2:
+                    raise
+            except UnsupportedProtocolVersionError:
+                connection.ended.set()
+                if (reconnects := reconnects + 1) > 1:
                     raise
             except HeaderMismatchError:
                 if method != CALL_TOOL or relisted:
@@ -217,11 +230,8 @@ class Session:
                 relisted = True
                 self.note("notifications/tools/list_changed")
             except OutcomeUnknownError:
-                if (
-                    repeats >= (0 if call.is_relayed else _REPEATS)
-                    or not self.is_open
-                    or not await self._is_repeatable(connection, method, params)
-                ):
+                may_repeat = self.is_open and repeats < _REPEATS and not call.is_relayed
+                if not (may_repeat and await self._is_repeatable(connection, method, params)):
                     raise
                 await asyncio.sleep(0.25 * repeats)
                 repeats += 1
@@ -272,11 +282,13 @@ class Session:
         try:
             async for _ in self.pages(LIST_TOOLS, call):
                 pass
-        except (ConnectError, OutcomeUnknownError):
-            raise
+        except HttpError:
+            return  # Perhaps next time. The call itself will show what is wrong.
+        except OutcomeUnknownError as error:
+            raise ConnectError(f"The list of tools could not be read. {error}") from error
         except McpError as error:
-            if error.code is None:
-                return  # Perhaps next time. The call itself will show what is wrong.
+            if error.code is None and not isinstance(error, InvalidResponseError):
+                raise
         self._tools_listed = True
 
     async def _credential(self) -> str | None:

@@ -75,7 +75,7 @@ class Stdio(Transport, asyncio.SubprocessProtocol):
             self._stdin.close()
             await self._exit_within(patience)
             self._signal(kill=False)
-            await self._exit_within(2.0)
+            await self._exit_within(max(patience, 1.0))
         finally:
             self._signal(kill=True)
             await self._exit_within(2.0)

@@ -9,10 +9,17 @@ from msgspec import Struct
 from ...generated import HEADERS
 from .. import headers as mirror
 from .. import jsonrpc
-from ..errors import McpError
+from ..errors import McpError, MethodNotFoundError, from_wire
 from ..tables import Json
 from .connection import Connection, Host, Sent
-from .errors import ConnectError, HttpError, InvalidResponseError, OutcomeUnknownError, StaleConnectionError
+from .errors import (
+    MODERN_ERRORS,
+    ConnectError,
+    HttpError,
+    InvalidResponseError,
+    OutcomeUnknownError,
+    StaleConnectionError,
+)
 from .http import EVENT_STREAM, Reply, StreamableHttp, message_in
 
 _RESUMPTIONS = 5
@@ -87,10 +94,12 @@ class HttpConnection(Connection):
         error, answer = reply.error(), jsonrpc.parse(reply.body, self.host.limits)
         response = answer if isinstance(answer, jsonrpc.Response) and answer.error is not None else None
         is_ours = response is not None and response.id == sent.id
-        if self.agreed and not is_ours and self.revision.opening == "per-request" and reply.status in (400, 404, 405):
-            raise self._stale(reply)  # Whatever answers there now may be of the other era.
-        if self._lost_session(reply) and not (is_ours and b"session" not in reply.body.lower()):
+        refusal = from_wire(response.error or {}, self.revision, sent.method) if response else error
+        if self._lost_session(reply) and not (is_ours and isinstance(refusal, MethodNotFoundError)):
             raise self._stale(reply)
+        is_foreign = reply.status in (400, 404, 405) and not is_ours and not isinstance(refusal, MODERN_ERRORS)
+        if is_foreign and self.agreed and self.revision.opening == "per-request":
+            raise self._stale(reply, refusal)  # Whatever answers there now may be of the other era.
         if response is None or not (error.is_refusal or (is_ours and self.agreed and reply.status == 500)):
             raise error
         sent.answer.set_result(response)
@@ -100,9 +109,11 @@ class HttpConnection(Connection):
         says_so = reply.status == 404 or (reply.status == 400 and b"session id" in reply.body.lower())
         return self._session is not None and says_so
 
-    def _stale(self, reply: Reply) -> StaleConnectionError:
+    def _stale(self, reply: Reply, refusal: McpError | None = None) -> StaleConnectionError:
         self.ended.set()
-        return StaleConnectionError(reply.error().message)
+        stale = StaleConnectionError(reply.error().message)
+        stale.refusal = refusal
+        return stale
 
     async def _follow(self, reply: Reply, sent: Sent) -> None:
         """Read a request's stream up to its answer, through as many connections as it takes."""

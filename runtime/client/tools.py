@@ -35,7 +35,8 @@ class KnownTool(Struct, frozen=True):
         if "outputSchema" in self.definition:
             is_wrapped = self.is_wrapped
         else:
-            is_wrapped = type(value) is not dict and any(_shows(block, value) for block in result.get("content") or ())
+            blocks = result["content"] if type(result.get("content")) is list else []
+            is_wrapped = type(value) is not dict and any(_shows(block, value) for block in blocks)
         return {**result, "structuredContent": value} if is_wrapped else result
 
 

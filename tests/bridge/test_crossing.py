@@ -7,7 +7,7 @@ import pytest
 from support.scripted import MODERN, scripted, text, tool
 from support.varied_server import build
 
-from mcpgen import REVISIONS, Client, RequestTimeoutError, TaskCancelledError, errors
+from mcpgen import REVISIONS, Client, Context, RequestTimeoutError, Server, TaskCancelledError, errors
 from mcpgen.generated.matrix import supports
 from mcpgen.generator.bridge import Bridge
 
@@ -156,3 +156,23 @@ async def test_a_page_that_must_be_visited_becomes_a_question():
         bridge = Bridge(partial(Client, server.url, remember=False)).server
         async with Client(bridge, on_url=lambda asked: visited.append(asked.url) or {"action": "accept"}) as client:
             assert (await said(client, "work"), visited) == ("paid", [page["url"]])
+
+
+async def test_progress_waits_while_a_modern_client_answers():
+    upstream, seen = Server("busy", revisions=[LEGACY]), []
+
+    @upstream.tool
+    async def work(ctx: Context) -> str:
+        answer = asyncio.create_task(ctx.elicit("Go on?"))
+        await asyncio.sleep(0.05)
+        await ctx.progress(1)
+        return (await answer).action
+
+    async def slowly(question):
+        return await asyncio.sleep(0.2, {"action": "accept"})
+
+    async with Client(Bridge(partial(Client, upstream)).server, on_elicit=slowly) as client:
+        assert (await said(client, "work", on_progress=lambda report: seen.append(report.progress)), seen) == (
+            "accept",
+            [1],
+        )

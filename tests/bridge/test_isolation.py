@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 from support import varied_server
-from support.raw_clients import listening, until
+from support.raw_clients import ASKABLE, in_memory, listening, until
 from support.scripted import MODERN, scripted
 
 from mcpgen import Auth, Caller, Client, Context, Limits, McpError, RequestTimeoutError, Server
@@ -121,3 +121,11 @@ async def test_when_the_server_dies_waiting_calls_fail_and_the_next_one_reconnec
         assert ["exited with status 3" in str(outcome) for outcome in outcomes] == [True, True]
         assert await said(client, "process") != first
         assert (await anext(changes)).uri == "notes://today"
+
+
+async def test_a_question_that_is_never_answered_ends_and_frees_the_turn():
+    bridge = Bridge(partial(Client, varied_server.build(revisions=[LEGACY])), limits=Limits(answer_wait=0.2)).server
+    async with in_memory(bridge, MODERN, ASKABLE) as absent, Client(bridge) as client:
+        assert (await absent.call("wipe"))["result"]["resultType"] == "input_required"
+        assert await said(client, "add", a=1, b=2) == "3"
+        assert not bridge.engine().waiting

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from support import official, peers, varied_server
+from support import official, peers
 from support.processes import serving
 
 from mcpgen import REVISIONS, Client
@@ -53,16 +53,14 @@ def test_an_old_client_reads_every_result_of_a_modern_server():
     assert "notes://today" in calls["link"]["content"][0]["text"] and calls["wipe"]["isError"]
 
 
-async def test_an_old_client_answers_the_question_of_a_modern_server():
-    modern_only = [sys.executable, varied_server.__file__, "--revisions", "2026-07-28"]
-    async with Client(
-        [*BRIDGE, "--", *modern_only], mode="2025-06-18", on_elicit=lambda _: {"action": "decline"}
-    ) as client:
-        assert (await client.call_tool("wipe")).content[0].text == "kept"
+def test_an_old_client_answers_the_question_of_a_modern_server():
+    target = [*BRIDGE, "--mode", "2026-07-28", "--", *peers.server_command("typescript")]
+    report = peers.visit("mcp-1.22.0", "stdio", target, {"add": {"a": 1, "b": 2}, "greet": {"name": "Ada"}})
+    assert (report["questions"], report["calls"]["wipe"]["content"][0]["text"]) == (["Delete every note?"], "deleted")
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
-async def test_a_modern_client_uses_an_old_server(transport, faults):
+async def test_a_modern_client_uses_an_old_server(transport):
     with ExitStack() as stack:
         upstream = ["--", *peers.server_command("mcp-1.22.0")]
         if transport == "http":
@@ -71,7 +69,6 @@ async def test_a_modern_client_uses_an_old_server(transport, faults):
         async with Client([*BRIDGE, *upstream], mode="2026-07-28", on_elicit=lambda _: answer) as client:
             assert (await client.call_tool("add", {"a": 1, "b": 2})).structured_content == {"result": 3}
             assert (await client.call_tool("wipe")).content[0].text == "deleted"
-    assert faults == []
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ def send(id, **body):
     if framing == "crlf":
         line = b"\r\n\xef\xbb\xbf" + line[:-1] + b"\r\n"
     if framing == "noise":
-        line = b'starting up\n{"broken\n[]\n42\n\xff\xfe\nno newline after this' + line
+        line = b'starting up\n{"broken\n[]\n{"error": "logged"}\n42\n\xff\xfe\nno newline after this' + line
     for part in [line[at : at + 1] for at in range(len(line))] if framing == "drip" else [line]:
         sys.stdout.buffer.write(part)
         sys.stdout.buffer.flush()
@@ -42,7 +42,9 @@ def call(id, name, arguments):
         text = f"{os.getpid()} {subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(60)']).pid}"
     if name == "big":
         text = "x" * arguments["size"]
-    if name != "hold":
+    if name == "raw":
+        print(text.replace("ID", str(id)), flush=True)
+    elif name != "hold":
         send(id, result={"content": [{"type": "text", "text": text}]})
 
 

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from support.scripted import MODERN, scripted, text, tool
 
-from mcpgen import Client, InvalidResponseError, Limits, OutcomeUnknownError, RequestTimeoutError, errors
+from mcpgen import Client, HttpError, InvalidResponseError, Limits, OutcomeUnknownError, RequestTimeoutError, errors
 
 LEGACY = "2025-11-25"
 
@@ -339,3 +339,11 @@ async def test_a_broken_subscription_is_opened_again_and_a_graceful_end_is_final
     ):
         assert [change.kind for change in changes.accepted] == ["tools"]
         assert [change.kind async for change in changes] == ["tools"]
+
+
+async def test_a_refusal_by_something_in_between_is_not_sent_again():
+    on = {"tools/call": lambda seen: web.Response(status=400, text="blocked")}
+    async with scripted(on=on) as server, Client(server.url) as client:
+        with pytest.raises(HttpError, match="400: blocked"):
+            await client.call_tool("work")
+    assert len(server.all("tools/call")) == 1

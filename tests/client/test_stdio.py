@@ -125,6 +125,14 @@ async def test_messages_past_the_limit_fail_alone(odd):
         assert small == "hello"
 
 
+@pytest.mark.parametrize("value", ["NaN", r'"\ud83d"', "[" * 200 + "]" * 200, "[" * 9000 + "]" * 9000], ids=len)
+async def test_an_answer_that_cannot_be_read_fails_its_call(odd, value):
+    async with Client(odd()) as client:
+        with pytest.raises(InvalidResponseError):
+            await client.call_tool("raw", {"text": '{"jsonrpc": "2.0", "id": ID, "result": {"x": ' + value + "}}"})
+        assert await echo(client) == "hello"
+
+
 async def test_calls_past_the_limit_are_refused(odd):
     async with Client(odd(), limits=Limits(calls=2)) as client:
         outcomes = await asyncio.gather(*(echo(client) for _ in range(3)), return_exceptions=True)

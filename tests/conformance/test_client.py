@@ -1,6 +1,7 @@
 """The official conformance suite, against tests/conformance/client.py."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -19,7 +20,10 @@ ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo u
 def test_every_scenario_passes(revision, required, tmp_path):
     client = shlex.join([sys.executable, str(Path(__file__).with_name("client.py"))])
     suite = [*peers.npm_command("conformance"), "client", "--command", client, "--requirements", revision]
-    run = subprocess.run([*ISOLATED, *suite, "--timeout", "200000", "-o", tmp_path], capture_output=True, text=True)
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # The client is started once for each scenario.
+    run = subprocess.run(
+        [*ISOLATED, *suite, "--timeout", "200000", "-o", tmp_path], capture_output=True, text=True, env=environment
+    )
     assert run.returncode == 0, run.stdout[-5000:] + run.stderr[-5000:]
     reports = {path.parent.name: json.loads(path.read_text()) for path in tmp_path.rglob("checks.json")}
     faults = [
