@@ -76,9 +76,11 @@ def uv(*arguments, **options):
 def _installed(name, recipe, install):
     """The folder `name` of the cache, filled by `install` unless it was already made from the same recipe."""
     folder, wanted = CACHE / name, json.dumps(recipe)
-    stamp = folder / ".recipe"
+    stamp, lock_file = folder / ".recipe", CACHE / f"{name}.lock"
+    if folder.exists() and not lock_file.exists():
+        raise RuntimeError(f"{folder} is not one of ours. Point MCPGEN_PEERS at an empty folder.")
     CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / f"{name}.lock", "w") as lock:
+    with open(lock_file, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != wanted:
             if folder.exists():
