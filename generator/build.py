@@ -1,5 +1,6 @@
 """Turns the spec folders into the text of every generated file."""
 
+import gc
 import multiprocessing
 import os
 from collections.abc import Callable
@@ -127,7 +128,8 @@ def _describer(history: History, shared: SharedShape, own: Protocol | None) -> C
 def _run(jobs: list[Job], templates: Path | None) -> dict[str, str]:
     jobs.sort(key=lambda job: -len(job.prepared.extras) if job.prepared else 0)
     method = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context(method)) as pool:
+    # The workers are short-lived and make millions of objects, so collecting cycles would only cost time.
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context(method), gc.disable) as pool:
         texts = pool.map(_render, jobs, [templates] * len(jobs))
         return {job.path: text for job, text in zip(jobs, texts, strict=True)}
 
