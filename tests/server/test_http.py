@@ -1,6 +1,7 @@
 """Streamable HTTP and HTTP+SSE, on real sockets."""
 
 import asyncio
+import json
 import signal
 import sys
 
@@ -242,3 +243,23 @@ async def test_sigterm_lets_running_calls_finish_and_closes_streams():
                 assert "shutting down" in [event async for event in asking][-1]["data"]["error"]["message"]
             assert await next_message(standing) is None
         assert running.process.wait(10) == 0 and "Traceback" not in running.log.read_text()
+
+
+async def test_pipelined_requests_are_served_and_only_idle_connections_closed():
+    script = (
+        "import runpy, sys; from mcpgen.runtime.server.http import serving; serving.IDLE, serving.SWEEP = 0, 1; "
+        "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    with serving([sys.executable, "-c", script, sample_server.__file__, "--http", "{port}"]) as running:
+        async with over_http(running.url, LEGACY) as client, client.stream() as standing:
+            await client.request("resources/subscribe", uri="notes://a")
+            reader, writer = await asyncio.open_connection("127.0.0.1", running.port)
+            body = json.dumps(Speaker(LEGACY, {}).hello()).encode()
+            writer.write(
+                b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body) * 3
+            )
+            assert (await reader.read()).count(b'"protocolVersion"') == 3
+            writer.close()
+            async with over_http(running.url) as other:
+                await other.call("touch")
+            assert (await next_message(standing))["params"] == {"uri": "notes://a"}

@@ -30,10 +30,11 @@ class HttpRequest(Struct, gc=False):
 
 
 async def respond(send: Send, status: int, body: bytes = b"", headers: Headers = ()) -> None:
-    described = (
-        [JSON, (b"content-length", b"%d" % len(body))] if body else [(b"content-length", b"0")] * (status != 204)
-    )
-    await send({"type": "http.response.start", "status": status, "headers": [*described, *headers]})
+    if body:
+        headers = [JSON, (b"content-length", b"%d" % len(body)), *headers]
+    elif status != 204:
+        headers = [(b"content-length", b"0"), *headers]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
 

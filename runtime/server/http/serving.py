@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpgen")
 
+IDLE, SWEEP = 80, 5
+"""Seconds. Longer than clients and balancers wait, so that it is they who close an idle connection."""
 NOT_STARTED = 3
 """The exit status of a worker whose start-up failed."""
 
@@ -52,6 +55,26 @@ class Joining:
 
 
 class Protocol(HttpToolsProtocol):
+    """Idle connections are closed by a sweep, as uvicorn's timer for each response costs a twelfth of a small call.
+
+    The sweep also finds those that never finish their first request.
+    """
+
+    idle_sweeps = 0
+
+    def on_response_complete(self) -> None:
+        self.idle_sweeps = 0
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+
+    def sweep(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.idle_sweeps += 1
+            if self.idle_sweeps > IDLE // SWEEP:
+                self.shutdown()
+
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self.transport = cast(asyncio.Transport, Joining(transport))
@@ -69,6 +92,9 @@ class Worker(uvicorn.Server):
         self.should_exit = True
 
     async def on_tick(self, counter: int) -> bool:
+        if not counter % (SWEEP * 10):  # There are ten ticks to a second.
+            for connection in list(self.server_state.connections):
+                cast(Protocol, connection).sweep()
         return await super().on_tick(counter) or (self._parent is not None and os.getppid() != self._parent)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -92,8 +118,6 @@ def serve_http(
         server_header=False,
         http=Protocol,
         proxy_headers=False,
-        # Longer than the clients' and balancers' own, so that it is they who close an idle connection.
-        timeout_keep_alive=75,
         timeout_graceful_shutdown=int(server.limits.shutdown) + 5,
     )
     try:
@@ -104,6 +128,9 @@ def serve_http(
         raise BusyError(f"cannot listen on {host} port {port}: {error.strerror or error}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     _allow_more_descriptors()
+    # The collector need not walk the modules again, nor run for each handful of requests in flight.
+    gc.freeze()
+    gc.set_threshold(max(gc.get_threshold()[0], 10_000))
     address = f"[{host}]" if ":" in host else host
     print(f"{server.name} serves MCP at http://{address}:{listener.getsockname()[1]}/mcp", file=sys.stderr, flush=True)
     with listener:
