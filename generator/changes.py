@@ -116,10 +116,18 @@ def _in_slot(
         detail = f"{shapes.write(slot.shapes[old])} to {shapes.write(slot.shapes[new])}"
         yield change("type-changed", came + went, hurts, detail)
         return
-    for member in came:
-        yield change("member-added", [member], [] if accepts(slot, member, old) else ["receiver"])
-    for member in went:
-        yield change("member-removed", [member], [] if accepts(slot, member, new) else ["sender"])
+    for kind, members, has, lacks, victim in (
+        ("member-added", came, new, old, "receiver"),
+        ("member-removed", went, old, new, "sender"),
+    ):
+        # A question and its answer come and go with their method, which is refused wherever it is lacking.
+        methods = [
+            m for name, m in alignment.protocols[has].methods.items() if name not in alignment.protocols[lacks].methods
+        ]
+        theirs = {name for method in methods if method.kind == "input" for name in (method.definition, *method.results)}
+        for member in members:
+            if member.label(has) not in theirs:
+                yield change(kind, [member], [] if accepts(slot, member, lacks) else [victim])
     for member in kept:
         one, other = member.arms[old], member.arms[new]
         if getattr(one, "bounds", ()) != getattr(other, "bounds", ()):

@@ -129,6 +129,8 @@ def _with_fields(before: Protocol, protocol: Protocol) -> Protocol:
 def _renames(old: Protocol, new: Protocol) -> dict[str, str]:
     """New names that stand exactly where a name that is gone stood."""
     pairs = {(m.definition, new.methods[name].definition) for name, m in old.methods.items() if name in new.methods}
+    errors = [[(name, code) for name, code in p.errors.items() if name in p.definitions] for p in (old, new)]
+    pairs |= {(one, other) for one, was in errors[0] for other, now in errors[1] if was == now}
     for *_, slot in Alignment([old, new]).walk(old.name, new.name):
         candidates = [(m.arms.get(old.name), m.arms.get(new.name)) for m in slot.members]
         for one, other in [(slot.shapes[old.name], slot.shapes[new.name]), *candidates]:

@@ -207,4 +207,8 @@ def generate(prepared: Prepared) -> tuple[str, dict[str, list[str]]]:
     start = next(node.lineno for node in module.body if not isinstance(node, ast.ImportFrom))
     used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
     needed = {origin: [name for name in names if name in used] for origin, names in IMPORTS.items()}
+    # Where a field has the name of a type, such as `list`, that type is imported under another.
+    for node in module.body:
+        if isinstance(node, ast.ImportFrom):
+            needed.setdefault(str(node.module), []).extend(ast.unparse(name) for name in node.names if name.asname)
     return "\n".join(source.split("\n")[start - 1 :]), needed

@@ -44,6 +44,9 @@ def test_optional_fields_methods_and_renamed_types_need_no_rule(tmp_path):
     del types["Tool"]["properties"]["title"]
     types["ClientRequest"]["anyOf"].remove(ref("CompleteRequest"))
     types["ServerResult"]["anyOf"].remove(ref("CompleteResult"))
+    types["InputRequest"]["anyOf"].remove(ref("ListRootsRequest"))
+    types["InputResponse"]["anyOf"].remove(ref("ListRootsResult"))
+    types["Prompt"]["properties"] |= {name: TEXT for name in ("class", "list", "str")}
     types["ClientRequest"]["anyOf"].append(ref("SearchRequest"))
     params = record(["_meta", "query"], _meta=ref("RequestMetaObject"), query=TEXT)
     types["SearchRequest"] = record(["method", "params"], method={"const": "tools/search"}, params=params)
@@ -52,6 +55,7 @@ def test_optional_fields_methods_and_renamed_types_need_no_rule(tmp_path):
     )
     for old, new in (("Tool", "ToolDefinition"), ("ContentBlock", "Block"), ("CallToolResult", "ToolOutcome")):
         document = renamed(document, old, new)
+    document = renamed(document, "HeaderMismatchError", "BadHeaderError")
     add(tmp_path, document)
     mcpgen("build", cwd=tmp_path)
     seen = python(
@@ -101,6 +105,7 @@ asyncio.run(main())
         "lost": ["result.tools[0].cost"],
         "supports": [True, False, True],
     }
+    assert "error-changed" not in mcpgen("diff", NEWEST, NEXT, cwd=tmp_path).output
     listed = {"id": 1, "result": {"tools": [{"name": "t", "inputSchema": {"type": "object"}, "title": "T"}]}}
     converted = mcpgen("convert", "--from", NEWEST, "--to", NEXT, cwd=tmp_path, stdin=json.dumps(listed))
     assert "dropped result.tools[0].title" in converted.stderr
