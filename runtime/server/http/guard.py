@@ -1,9 +1,9 @@
 """Keeps web pages away from a server: the Host and Origin checks (Streamable HTTP, "Security & Endpoint")."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_address
-from urllib.parse import urlsplit
 
 from .asgi import Event, Send
 
@@ -20,7 +20,7 @@ def is_loopback(host: str) -> bool:
 
 class Guard:
     def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:
-        self._hosts = {_name(host) for host in ([hosts] if isinstance(hosts, str) else hosts)}
+        self._hosts = {_name(host) or host for host in ([hosts] if isinstance(hosts, str) else hosts)}
         self._origins = {
             origin.lower().rstrip("/").encode() for origin in ([origins] if isinstance(origins, str) else origins)
         }
@@ -61,14 +61,8 @@ class Guard:
 
 def _name(authority: str) -> str:
     """The host without its port; empty if it is malformed."""
-    if _is_address(authority):
-        return authority
-    try:
-        parts = urlsplit(f"//{authority}")
-        parts.port  # noqa: B018 (it raises if the port is no number)
-    except ValueError:
-        return ""
-    return (parts.hostname or "") if parts.netloc == authority and "@" not in authority else ""
+    match = re.fullmatch(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]*)?", authority.lower())
+    return match[1] or match[2] if match else ""
 
 
 def _is_address(host: str) -> bool:
