@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from inspect import cleandoc
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -48,7 +49,7 @@ class TargetCommand(click.Command):
     def __init__(self, *args: Any, optional_target: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._optional = optional_target
-        self.help = f"{self.help or ''}\n\n{_HELP}"
+        self.help = f"{cleandoc(self.help or '')}\n\n{_HELP}"
         self.params += [
             click.Argument(["url"], required=False, metavar="[TARGET]" if optional_target else "TARGET"),
             click.Option(["--header", "-H", "headers"], multiple=True, metavar="'NAME: VALUE'", help="An HTTP header."),

@@ -4,9 +4,12 @@ import asyncio
 
 from ...runtime.client.call import Call
 from ...runtime.server import Context
+from ...runtime.tables import Json
 
 GRACE = 5.0
 """How long a cancelled call may take to stop, where the server does not say that it has."""
+PATIENCE = 60.0
+"""How long a question that gets no answer may keep other calls waiting."""
 
 
 class Turns:
@@ -15,12 +18,17 @@ class Turns:
     def __init__(self) -> None:
         self.holder: Context | None = None
         self._lock = asyncio.Lock()
+        self._waiting = 0
         self._together = 0
         self._empty = asyncio.Event()
         self._empty.set()
 
     async def take(self, ctx: Context, alone: bool) -> None:
-        await self._lock.acquire()
+        self._waiting += 1
+        try:
+            await self._lock.acquire()
+        finally:
+            self._waiting -= 1
         if not alone:
             self._join()
             return self._lock.release()
@@ -30,6 +38,12 @@ class Turns:
             self._lock.release()
             raise
         self.holder = ctx
+
+    async def await_answer(self, ctx: Context, question: "asyncio.Task[Json]") -> None:
+        """Wait for a client's answer. One that has walked away does not keep the others out for long."""
+        await asyncio.wait([question], timeout=PATIENCE)
+        while not question.done() and not (self.holder is ctx and self._waiting):
+            await asyncio.wait([question], timeout=0.25)
 
     def give_back(self, ctx: Context, abandoned: Call | None = None) -> None:
         """End a turn. What an `abandoned` call still sends must not reach the next holder, who therefore waits."""

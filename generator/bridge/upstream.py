@@ -169,12 +169,12 @@ class Upstream:
         question = asyncio.create_task(ctx.ask(method, params))
         self._questions[question] = ctx
         try:
-            await asyncio.wait([question])
+            await self._turns.await_answer(ctx, question)
         finally:
             question.cancel()
             del self._questions[question]
-        if question.cancelled():
-            raise InternalError("The call ended before its question was answered")
+        if not question.done() or question.cancelled():
+            raise InternalError("The client did not answer before its call ended or others needed their turn")
         return question.result()
 
     async def _notify(self, ctx: Context, method: str, params: Json) -> None:

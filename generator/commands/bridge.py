@@ -37,11 +37,10 @@ def command(
     --header, --token and --mode are for the bridge's own connections to TARGET.
     """
     from ...generated import ERAS, REVISIONS
-    from ...runtime.limits import Limits
     from ...runtime.server.http.guard import is_loopback
     from ..bridge import Bridge
 
-    options: dict[str, Any] = {"limits": Limits(answer_wait=300)}
+    options: dict[str, Any] = {}
     if issuer or resource or jwks:
         from ...runtime.server.auth import Auth
 

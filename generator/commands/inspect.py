@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from textwrap import shorten
 from typing import Any
 
 import click
@@ -59,7 +60,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         "Revisions": ", ".join(map(str, report["revisions"])),
         "Capabilities": ", ".join(capabilities) or "none",
         "Extensions": ", ".join(report["extensions"]) or "none",
-        "Instructions": " ".join(str(report["instructions"] or "").split()),
+        "Instructions": shorten(str(report["instructions"] or ""), 200),
     }
     yield from (f"{label:<13} {value}".rstrip() for label, value in facts.items() if value)
     sections = {

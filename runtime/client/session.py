@@ -166,8 +166,11 @@ class Session:
         if not isinstance(questions, dict) or not all(_is_question(each) for each in questions.values()):
             raise InvalidResponseError("The server sent malformed inputRequests")
         ask = call.ask or self.host.ask
+        asked = (ask(each["method"], each.get("params") or {}) for each in questions.values())
         with asking(call):
-            return {key: await ask(each["method"], each.get("params") or {}) for key, each in questions.items()}
+            # A user takes one question at a time. Another client gets them together, as the server sent them.
+            answers = await asyncio.gather(*asked) if call.is_relayed else [await each for each in asked]
+        return dict(zip(questions, answers, strict=True))
 
     async def _converse(self, method: str, params: Json, call: Call, result: Json | None = None) -> Json:
         """Send a request again with the answers that it needs, until it is served (Multi Round-Trip Requests)."""

@@ -12,7 +12,7 @@ from support.raw_clients import ASKABLE, in_memory, listening, until
 from support.scripted import MODERN, scripted
 
 from mcpgen import Auth, Caller, Client, Context, Limits, McpError, RequestTimeoutError, Server
-from mcpgen.generator.bridge import Bridge
+from mcpgen.generator.bridge import Bridge, turns
 
 LEGACY = "2025-11-25"
 YES = {"action": "accept", "content": {"sure": True}}
@@ -123,8 +123,12 @@ async def test_when_the_server_dies_waiting_calls_fail_and_the_next_one_reconnec
         assert (await anext(changes)).uri == "notes://today"
 
 
-async def test_a_question_that_is_never_answered_ends_and_frees_the_turn():
-    bridge = Bridge(partial(Client, varied_server.build(revisions=[LEGACY])), limits=Limits(answer_wait=0.2)).server
+@pytest.mark.parametrize(("patience", "answer_wait"), [(0.2, 600), (600, 0.2)])
+async def test_a_question_that_is_never_answered_ends_and_frees_the_turn(monkeypatch, patience, answer_wait):
+    monkeypatch.setattr(turns, "PATIENCE", patience)
+    bridge = Bridge(
+        partial(Client, varied_server.build(revisions=[LEGACY])), limits=Limits(answer_wait=answer_wait)
+    ).server
     async with in_memory(bridge, MODERN, ASKABLE) as absent, Client(bridge) as client:
         assert (await absent.call("wipe"))["result"]["resultType"] == "input_required"
         assert await said(client, "add", a=1, b=2) == "3"

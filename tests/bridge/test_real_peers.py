@@ -113,3 +113,10 @@ async def test_server_everything(everything, revision, faults):
             await said("toggle-subscriber-updates")
             assert (await anext(changes)).uri == resource.uri
     assert faults == []
+
+
+@pytest.mark.parametrize("name", ["mcp-2.4.1", "fastmcp", "typescript"])
+def test_check_finds_nothing_behind_the_bridge(name):
+    with serving(peers.server_command(name, "http")) as server, serving([*HTTP_BRIDGE, server.url]) as bridge:
+        report = peers.run(BRIDGE[0], "check", "--call", "chime", "--call", "link", bridge.url)
+    assert "0 errors, 0 warnings" in report
