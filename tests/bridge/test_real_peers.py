@@ -101,10 +101,10 @@ async def test_server_everything(everything, revision, faults):
         assert ("trigger-elicitation-request" in names) == supports(revision, "elicitation")
         if supports(revision, "elicitation"):
             assert "Ada" in await said("trigger-elicitation-request")
-        if revision in REVISIONS[-2:]:
-            assert (
-                await (await client.start_tool("simulate-research-query", {"topic": "t"})).status()
-            ).status == "working"
+        if supports(revision, "tasks"):
+            task = await client.start_tool("simulate-research-query", {"topic": "t"})
+            assert (await task.status()).status == "working"
+            await task.cancel()
         resource = (await client.list_resources())[0]
         assert (await client.read_resource(resource.uri)).contents and await client.list_resource_templates()
         assert (await client.get_prompt("simple-prompt")).messages
