@@ -19,6 +19,8 @@ class Figure:
     """The contender that the goal names, if it is not the best one."""
     faults: list[str] | None = None
     """For a goal that is no ratio: what stands in its way."""
+    floor: float | None = None
+    """What the libraries alone give, with no protocol checks."""
 
     @property
     def advantage(self):

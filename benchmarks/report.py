@@ -26,6 +26,7 @@ def times(ratio):
 
 def line(figure):
     others = ", ".join(f"{name} {number(value)}" for name, value in figure.values.items() if name != OURS)
+    others += f"; floor {number(figure.floor)}" if figure.floor else ""
     goal = figure.goal and f"{figure.goal:.2g}{TIMES} {figure.against or ''}".strip()
     met = {True: "yes", False: "**no**", None: ""}[figure.met]
     verdict = f"{met}: {', '.join(figure.faults)}" if figure.faults else met

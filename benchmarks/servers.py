@@ -86,9 +86,11 @@ def http(seconds):
     for revision, label in ((MODERN, "modern"), (LEGACY, "legacy with a session")):
         argvs = {name: [*server(name, "add"), "{port}"] for name in EVERYONE}
         argvs["TypeScript"] += ["sessions"] if revision == LEGACY else []
+        argvs["floor"] = [*program(OURS, "floor_server.py"), "{port}"]
         with all_of({name: over_http(argv, revision) for name, argv in argvs.items()}) as connections:
             rates = in_turns(connections, lambda each: each.additions_per_second(1), math.ceil(2 * seconds), warm_up=2)
-        yield Figure(f"HTTP tools/call, {label}", "calls/s", rates, goal=6)
+        floor = rates.pop("floor")
+        yield Figure(f"HTTP tools/call, {label}", "calls/s", rates, goal=6, floor=floor)
 
 
 @row

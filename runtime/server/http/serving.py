@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import uvicorn
@@ -27,31 +28,52 @@ log = logging.getLogger("mcpgen")
 
 IDLE, SWEEP = 80, 5
 """Seconds. Longer than clients and balancers wait, so that it is they who close an idle connection."""
+GATHERED = 64 * 1024
+"""Bytes. More than this is written at once, so that a slow reader pauses the writer."""
 NOT_STARTED = 3
 """The exit status of a worker whose start-up failed."""
 
 
-class Joining:
-    """A transport that writes the head of a JSON response together with its body.
+class Gathering:
+    """A transport that holds small writes until the loop has run all that is ready.
 
-    uvicorn writes them apart, and the second packet costs a sixth of a small call.
+    A response's head and body then share a packet, and the handlers of many connections run one after another with no
+    system call between them.
     """
 
-    def __init__(self, transport: asyncio.Transport) -> None:
+    def __init__(self, transport: asyncio.Transport, due: list[Gathering]) -> None:
         self._transport = transport
-        self._head = b""
+        self._loop = asyncio.get_running_loop()
+        self._due = due
+        """Those of this server that hold something."""
+        self._held = b""
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
-        if self._head:
-            data, self._head = self._head + data, b""
-        elif data.startswith(b"HTTP/1.1 200 ") and b"content-type: application/json" in data:
-            self._head = data
-            return
-        self._transport.write(data)
+        if not self._held:
+            if not self._due:
+                self._loop.call_soon(self._flush_all)
+            self._due.append(self)
+        self._held += data
+        if len(self._held) > GATHERED:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        held, self._held = self._held, b""
+        if held and not self._transport.is_closing():
+            self._transport.write(held)
+
+    def _flush_all(self) -> None:
+        due, self._due[:] = self._due[:], []
+        for transport in due:
+            transport._flush()
 
 
 class Protocol(HttpToolsProtocol):
@@ -61,6 +83,10 @@ class Protocol(HttpToolsProtocol):
     """
 
     idle_sweeps = 0
+
+    def __init__(self, due: list[Gathering], **options: Any) -> None:
+        super().__init__(**options)
+        self._due = due
 
     def on_response_complete(self) -> None:
         self.idle_sweeps = 0
@@ -77,7 +103,7 @@ class Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, Joining(transport))
+        self.transport = cast(asyncio.Transport, Gathering(transport, self._due))
 
 
 class Worker(uvicorn.Server):
@@ -116,7 +142,7 @@ def serve_http(
         log_level="warning",
         access_log=False,
         server_header=False,
-        http=Protocol,
+        http=cast(type[Protocol], partial(Protocol, [])),
         proxy_headers=False,
         timeout_graceful_shutdown=int(server.limits.shutdown) + 5,
     )
