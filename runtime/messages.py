@@ -2,9 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from msgspec import ValidationError
+
 from ..generated import load, types
 from .converters import Loss, incoming, outgoing
 from .errors import ConversionError, from_wire
+from .nulls import validated
 from .tables import Json, Method, Part, Revision
 from .unions import wire_keys
 
@@ -21,7 +24,7 @@ def convert(
 
     For a response, `method` is that of its request; without it, a result is known by its required keys. `about` is
     the tool that a result comes from, or the params of the question that it answers, in the shape of `types`.
-    Raises `ConversionError` if the target cannot carry the message, and `ValueError` if it is not a message.
+    Raises `ConversionError` if the target cannot carry the message, and `ValueError` if it is not a valid message.
     """
     old, new, losses = load(source), load(target), list[Loss]()
     if type(message) is not dict or not message.keys() & {"method", "result", "error"}:
@@ -34,7 +37,8 @@ def convert(
     def carry(name: str, part: Part, value: Json) -> Any:
         if old is not new and (_in_extension(old, name) or (_find(old, name) and not _find(new, name))):
             raise ConversionError(target, name, "it does not have this method")
-        value = outgoing(new, name, part, incoming(old, name, part, value, about), losses, about)
+        value = incoming(old, name, part, value, about)
+        value = outgoing(new, name, part, _sound(value, _find(old, name), part), losses, about)
         return (
             value | {"protocolVersion": target}
             if name == "initialize" and value.get("protocolVersion") == source
@@ -66,6 +70,17 @@ def convert(
         value = message.get("result") or {}
         result["result"] = carry(method or _method_of(value, old, new), "result", value)
     return Converted(result, losses)
+
+
+def _sound(value: Json, method: Method | None, part: Part) -> Any:
+    """The value less any null that stands for absence. What only a newer revision allows is let through."""
+    name = method and (method.shared_params if part == "params" else method.shared_result)
+    if not name or value.get("resultType", "complete") != "complete" or (part == "result" and "task" in value):
+        return value
+    try:
+        return validated(value, getattr(types, name))[0]
+    except ValidationError as error:
+        raise ValueError(f"not a valid {name}: {error}") from None
 
 
 def _find(revision: Revision, name: str) -> Method | None:

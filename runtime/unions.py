@@ -40,7 +40,7 @@ class Choosing(Struct):
 def decode(value: Any, model: Any) -> Any:
     """`msgspec.convert`, which also picks arms where `model` is a `OneOf` itself, or a list or dict of one."""
     converted = msgspec.convert(value, model)
-    pick = _picker(model)
+    pick = None if isinstance(converted, Struct) else _picker(model)
     return pick(converted) if pick else converted
 
 

@@ -1,13 +1,12 @@
 """Reads what a server sent as typed values, forgiving the slips that leave no doubt."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import inspect
 
 from ...generated import types
+from ..nulls import validated, without_nulls
 from ..tables import Json
 from .call import log
 from .errors import InvalidResponseError
@@ -21,20 +20,15 @@ LISTS: dict[str, tuple[str, type]] = {
     "resources/templates/list": ("resourceTemplates", types.ResourceTemplate),
 }
 
-_describe: Callable[[Any], inspect.Type] = cache(inspect.type_info)
-
 
 def typed(value: Any, kind: type[T]) -> T:
     try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError:
-        value = _without_nulls(value, _describe(kind))
-    try:
-        return msgspec.convert(value, kind)
+        result: T = validated(value, kind)[1]
     except msgspec.ValidationError as error:
         raise InvalidResponseError(
             f"The server sent an invalid {getattr(kind, '__name__', 'value')}: {error}"
         ) from None
+    return result
 
 
 def readable(method: str, page: Json) -> Iterator[tuple[Any, Any]]:
@@ -54,21 +48,5 @@ def tidied(value: Any, kind: Any) -> Any:
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError:
-        return _without_nulls(value, _describe(kind))
-    return value
-
-
-def _without_nulls(value: Any, kind: inspect.Type) -> Any:
-    if isinstance(kind, inspect.UnionType):
-        for arm in kind.types:
-            value = _without_nulls(value, arm)
-    elif isinstance(kind, inspect.ListType) and isinstance(value, list):
-        return [_without_nulls(item, kind.item_type) for item in value]
-    elif isinstance(kind, inspect.StructType) and isinstance(value, dict):
-        value = dict(value)
-        for field in kind.fields:
-            if (member := value.get(field.encode_name)) is not None:
-                value[field.encode_name] = _without_nulls(member, field.type)
-            elif not (isinstance(field.type, inspect.AnyType) or getattr(field.type, "includes_none", False)):
-                value.pop(field.encode_name, None)
+        return without_nulls(value, kind)
     return value

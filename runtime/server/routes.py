@@ -14,6 +14,7 @@ from ... import generated
 from ...generated import types
 from ..converters import incoming
 from ..errors import HeaderMismatchError, InternalError, InvalidParamsError, MethodNotFoundError
+from ..nulls import validated
 from ..tables import Json, Revision
 from .capabilities import discover, initialize
 from .completion import complete
@@ -66,20 +67,15 @@ class Route:
         if self.entry is None or self.method == "initialize":
             return params
         try:
-            return self._checked(params)
-        except InvalidParamsError:
-            return self._checked(_without_nulls(params, keep="arguments" if self.method == "tools/call" else None))
-
-    def _checked(self, params: Json) -> Json:
-        try:
             if self._is_converted:
                 params = incoming(self.revision, self.method, "params", params)
             # An answer is checked against its question, and one to no question is ignored.
-            has_answers = type(params.get("inputResponses")) is dict
-            msgspec.convert(params | {"inputResponses": {}} if has_answers else params, self.params_type)
-        except (msgspec.ValidationError, AttributeError, TypeError, LookupError) as error:
+            if type(answers := params.get("inputResponses")) is dict:
+                params = params | {"inputResponses": {}}
+            sound: Json = validated(params, self.params_type)[0]
+        except msgspec.ValidationError as error:
             raise InvalidParamsError(f"Invalid params for {self.method}: {error}") from None
-        return params
+        return sound | {"inputResponses": answers} if type(answers) is dict else sound
 
     def is_plain(self, server: Server, params: Json) -> bool:
         """Whether a call gets no `Context`, and so cannot outlive its request."""
@@ -160,19 +156,6 @@ class Route:
         except msgspec.ValidationError as error:
             log.error("The handler of %s returned a result that is not valid: %s", self.method, error)
             raise InternalError(f"The handler of {self.method} returned a result that is not valid") from None
-
-
-def _without_nulls(params: Json, keep: str | None) -> Json:
-    """Within a tool's arguments, `_meta` and answers, null is the sender's own data."""
-    return {
-        name: (
-            value
-            if type(value) is not dict or name in (keep, "_meta", "inputResponses")
-            else _without_nulls(value, keep)
-        )
-        for name, value in params.items()
-        if value is not None
-    }
 
 
 async def _nothing(call: Call) -> Json:

@@ -121,13 +121,13 @@ def test_a_titled_enum_becomes_enum_names():
         ("sampling/createMessage", {"messages": [], "maxTokens": 1, "tools": []}, C, "params.tools"),
         (
             "sampling/createMessage",
-            {"messages": [{"role": "user", "content": [TEXT, TEXT]}]},
+            {"maxTokens": 1, "messages": [{"role": "user", "content": [TEXT, TEXT]}]},
             C,
             "params.messages[0].content",
         ),
         (
             "sampling/createMessage",
-            {"messages": [{"role": "user", "content": [AUDIO]}]},
+            {"maxTokens": 1, "messages": [{"role": "user", "content": [AUDIO]}]},
             A,
             "params.messages[0].content",
         ),
@@ -192,6 +192,25 @@ def test_an_unknown_id_is_null_only_where_it_must_be():
     error = {"jsonrpc": "2.0", "error": {"code": -32700, "message": "m"}}
     assert convert(error, E, A).message == error | {"id": None}
     assert convert(error | {"id": None}, A, E).message == error
+
+
+def test_a_null_is_read_as_absent_except_where_it_means_something():
+    assert params("tools/list", {"cursor": None}, A, B) == {}
+    assert params("tools/call", {"name": "t", "arguments": {"a": None}, "task": None}, D, A) == {
+        "name": "t",
+        "arguments": {"a": None},
+    }
+    contents = [{"uri": "u", "text": "t", "mimeType": None}]
+    assert result({"contents": contents}, D, A, "resources/read")[0] == {"contents": [{"uri": "u", "text": "t"}]}
+    assert result({"content": [], "isError": None, "structuredContent": None}, E, D)[0] == {
+        "content": [],
+        "structuredContent": {"result": None},
+    }
+
+
+def test_an_invalid_message_is_not_passed_on():
+    with pytest.raises(ValueError, match=r"CallToolResult.*'AUDIO'.*content\[0\]"):
+        result({"content": [AUDIO | {"type": "AUDIO"}]}, B, A)
 
 
 TRANSCRIPT = [
