@@ -61,22 +61,22 @@ def new_id() -> str:
 
 def replace(value: Any, at: Place, c: Conversion, reason: str, template: Any, known: tuple[str, ...]) -> Any:
     """Fill in a template. Keys that are not `known` to the protocol are the sender's own, and go along."""
-    fields = value if type(value) is dict else {"value": value}
-
-    def fill(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {key: new for key, inner in part.items() if (new := fill(inner)) is not ABSENT}
-        if isinstance(part, list):
-            return [new for inner in part if (new := fill(inner)) is not ABSENT]
-        if isinstance(part, str) and part.startswith("$") and part[1:].isidentifier():
-            return fields.get(part[1:], ABSENT)
-        return Template(part).safe_substitute(fields) if isinstance(part, str) else part
-
     c.lose(at, "rewritten", reason)
-    result = fill(template)
+    result = _filled(template, value if type(value) is dict else {"value": value})
     if type(result) is dict and type(value) is dict:
         return {key: inner for key, inner in value.items() if key not in known} | result
     return result
+
+
+def _filled(part: Any, fields: Json) -> Any:
+    if type(part) is str and "$" in part:
+        whole = part[0] == "$" and part[1:].isidentifier()
+        return fields.get(part[1:], ABSENT) if whole else Template(part).safe_substitute(fields)
+    if type(part) is dict:
+        return {key: new for key, inner in part.items() if (new := _filled(inner, fields)) is not ABSENT}
+    if type(part) is list:
+        return [new for inner in part if (new := _filled(inner, fields)) is not ABSENT]
+    return part
 
 
 def translate(value: Any, at: Place, c: Conversion, reason: str, table: Json) -> Any:

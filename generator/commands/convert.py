@@ -50,7 +50,7 @@ def command(source: str, target: str, method: str | None, form: str, file: IO[by
             except (errors.ConversionError, ValueError, RecursionError) as error:
                 report["refused"].append({"line": line, "path": getattr(error, "path", ""), "reason": str(error)})
             else:
-                done.append(converted)
+                done.append(msgspec.Raw(msgspec.json.encode(converted)))
                 report["losses"] += [{"line": line, **msgspec.structs.asdict(loss)} for loss in losses]
         report["messages"] += [done] if is_batch and batching and done else done
     if form == "json":
