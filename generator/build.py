@@ -1,11 +1,8 @@
 """Turns the spec folders into the text of every generated file."""
 
-import gc
-import multiprocessing
-import os
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +10,7 @@ from . import matrix, models, output, shapes, tables
 from .catalog import Catalog
 from .converters import Planner
 from .history import History
+from .parallel import in_parallel
 from .problems import read_text
 from .project import Project
 from .protocol import Protocol
@@ -127,11 +125,8 @@ def _describer(history: History, shared: SharedShape, own: Protocol | None) -> C
 
 def _run(jobs: list[Job], templates: Path | None) -> dict[str, str]:
     jobs.sort(key=lambda job: -len(job.prepared.extras) if job.prepared else 0)
-    method = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
-    # The workers are short-lived and make millions of objects, so collecting cycles would only cost time.
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context(method), gc.disable) as pool:
-        texts = pool.map(_render, jobs, [templates] * len(jobs))
-        return {job.path: text for job, text in zip(jobs, texts, strict=True)}
+    texts = in_parallel(partial(_render, templates=templates), jobs)
+    return {job.path: text for job, text in zip(jobs, texts, strict=True)}
 
 
 def _render(job: Job, templates: Path | None) -> str:

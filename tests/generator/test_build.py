@@ -4,6 +4,9 @@ import errno
 import os
 import re
 import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -150,3 +153,17 @@ def test_hand_written_source_holds_no_revision_date():
     paths = [path for folder in ("generator", "runtime") for path in (CHECKOUT / folder).rglob("*.py")]
     assert len(paths) > 50
     assert [str(path) for path in paths if re.search(r"20\d\d[-_]\d\d[-_]\d\d", path.read_text())] == []
+
+
+@pytest.mark.outside
+def test_a_killed_build_leaves_no_process_behind(tmp_path):
+    with subprocess.Popen(
+        [Path(sys.executable).with_name("mcpgen"), "build"], cwd=project(tmp_path), stdout=subprocess.PIPE
+    ) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while not children.read_text():
+            time.sleep(0.01)
+        process.kill()
+        # The workers hold the pipe, so it ends only when they do.
+        assert process.communicate(timeout=60)[0] == b""
+    assert not (tmp_path / "app").exists()
