@@ -43,7 +43,6 @@ from .usage import CALLS
 from .workers import EVERYONE, Workers
 
 if TYPE_CHECKING:
-
     from .http.endpoint import Endpoint
     from .server import Server
 
@@ -334,7 +333,9 @@ class Engine:
                 await self.hook("startup")
                 stack.push_async_callback(self.hook, "shutdown")
                 self.server.telemetry.detect()
-                upkeep = [self.loop.create_task(work) for work in (self._keep_up(), self.workers.deliver_posts())]
+                # Looking through many sessions takes a while, and must not hold up this worker's sign of life.
+                chores = self._repeat(self._keep_up), self.workers.deliver_posts(), self._repeat(self.sessions.expire)
+                upkeep = [self.loop.create_task(chore) for chore in chores]
                 stack.push_async_callback(self._wind_down, upkeep)
                 self.started.set_result(None)
                 # A loop that closes cancels this task; the hooks then end as they would at any other stop.
@@ -362,18 +363,20 @@ class Engine:
         await asyncio.wait([*upkeep, *self._background], timeout=CLEAN_UP)
 
     async def _keep_up(self) -> None:
+        self.server.telemetry.detect()
+        self.tasks.expire()
+        self.rounds.replies.expire()
+        if self.endpoint:
+            self.endpoint.expire()
+        await self.store.tend()
+        await self.usage.flush(self.store)
+        await self.seals.agree(self.store)
+
+    async def _repeat(self, chore: Callable[[], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(min(UPKEEP, self.limits.session_idle / 4))
             try:
-                self.server.telemetry.detect()
-                self.tasks.expire()
-                self.rounds.replies.expire()
-                if self.endpoint:
-                    self.endpoint.expire()
-                await self.store.tend()
-                await self.usage.flush(self.store)
-                await self.sessions.expire()
-                await self.seals.agree(self.store)
+                await chore()
             except BusyError:
                 pass
             except Exception:

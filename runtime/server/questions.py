@@ -68,6 +68,8 @@ class Questions:
         self._used.add(key)
         question = self.open[key] = Question(method, params, engine.loop.create_future(), engine.new_request_id())
         engine.waiting.add(call)
+        if exchange.id is None:
+            engine.sessions.bind(call)
         in_round = exchange.revision.asking == "input-required" and not call.task
         try:
             if in_round:
@@ -85,6 +87,8 @@ class Questions:
             del self.open[key]
             if not self.open:
                 engine.waiting.discard(call)
+                if exchange.id is None:
+                    engine.sessions.unbind(call)
             if engine.asked.pop(question.id, None) and question.sent_on:
                 question.sent_on.notify("notifications/cancelled", {"requestId": question.id})
             if call.task:

@@ -25,11 +25,12 @@ FORMAT = b"1"
 TIMEOUT = 5.0
 PRESENCE = 20
 """The seconds after which a worker whose machine vanished, so that no connection was closed, counts as dead."""
-GRACE = 2.0
+GRACE = 1.5
 """How long the other workers get to come back after Redis did."""
 LARGE = 256 * 1024
 """Redis drops a subscriber that has much to read, so a larger message travels as a key."""
 
+_UNREACHABLE = "The server cannot reach its store; try again shortly"
 _PUT = """
 local present = redis.call('EXISTS', KEYS[1]) == 1
 if ARGV[1] == (present and 'new' or 'present') then return 0 end
@@ -72,6 +73,7 @@ class RedisStore:
         self._put, self._get, self._add = (self._redis.register_script(script) for script in (_PUT, _GET, _ADD))
         self._channels: list[str] = []
         self._listening: asyncio.Task[None] | None = None
+        self._subscribed = asyncio.Event()
         self._unsettled = 0.0
         self._reachable = True
 
@@ -82,9 +84,8 @@ class RedisStore:
         except (RedisError, OSError) as error:
             await self._redis.aclose()
             raise BusyError(f"The store cannot be reached: {error}") from None
-        ready = asyncio.Event()
-        self._listening = asyncio.create_task(self._listen(receive, ready))
-        await self._ask(asyncio.wait_for(ready.wait(), TIMEOUT))
+        self._listening = asyncio.create_task(self._listen(receive))
+        await self._ask(asyncio.wait_for(self._subscribed.wait(), TIMEOUT))
         await self.tend()
 
     async def close(self, receive: Receiver) -> None:
@@ -109,6 +110,11 @@ class RedisStore:
         return _record(key, await self._ask(self._add([self._prefix + key], [FORMAT, *pairs]))) or {}
 
     async def publish(self, channel: str, message: bytes) -> None:
+        # Redis keeps nothing for a worker that has yet to subscribe again.
+        while (wait := self._unsettled - monotonic()) > 0:
+            await asyncio.sleep(wait)
+            if not self._subscribed.is_set():
+                raise BusyError(_UNREACHABLE)
         if len(message) > LARGE:
             key = f"{self._channel}message:{os.urandom(16).hex()}"
             await self._ask(self._redis.set(key, message, ex=PRESENCE))
@@ -129,7 +135,8 @@ class RedisStore:
         for name in self._channels:
             await self._ask(self._redis.set(name, FORMAT, ex=PRESENCE))
 
-    async def _listen(self, receive: Receiver, ready: asyncio.Event) -> None:
+    async def _listen(self, receive: Receiver) -> None:
+        is_first = True
         while True:
             with suppress(RedisError, OSError):
                 async with self._redis.pubsub() as subscription:
@@ -139,15 +146,15 @@ class RedisStore:
                         if message is None:
                             await subscription.ping()
                         elif message["type"] == "subscribe" and message["data"] == len(self._channels):
-                            if ready.is_set():
-                                self._unsettled = monotonic() + GRACE
-                            ready.set()
+                            self._unsettled, is_first = 0 if is_first else monotonic() + GRACE, False
+                            self._subscribed.set()
                         elif message["type"] == "message":
                             data = message["data"]
                             if data.startswith(self._channel.encode()):
                                 data = await self._redis.get(data)
                             if data:
                                 receive(data)
+            self._subscribed.clear()
             self._unsettled = monotonic() + GRACE
             await asyncio.sleep(0.2)
 
@@ -158,7 +165,7 @@ class RedisStore:
             if self._reachable:
                 log.error("The store cannot be reached: %s", error)
             self._reachable = False
-            raise BusyError("The server cannot reach its store; try again shortly") from None
+            raise BusyError(_UNREACHABLE) from None
         self._reachable = True
         return answer
 

@@ -24,6 +24,8 @@ class Sessions:
         self._opened: dict[str, float] = {}
         """The stored sessions that began in this worker, in the order in which to look whether they still exist."""
         self._touched = monotonic()
+        self._bound: dict[str, set[Call]] = {}
+        """By session: the tasks, and the questions outside any request, that may end with it."""
         engine.workers.handlers["ended"] = self.ended
 
     def begin(self, revision: Revision, params: Json, peer: Peer) -> Session:
@@ -68,6 +70,16 @@ class Sessions:
         """How many fields of the record are not subscriptions."""
         return sum(name in session.record for name in ("revision", "capabilities", "client", "owner", "level"))
 
+    def bind(self, call: Call) -> None:
+        if session := call.exchange.session:
+            self._bound.setdefault(session.id, set()).add(call)
+
+    def unbind(self, call: Call) -> None:
+        if (session := call.exchange.session) and (calls := self._bound.get(session.id)):
+            calls.discard(call)
+            if not calls:
+                del self._bound[session.id]
+
     async def end(self, id: str) -> None:
         await self._engine.store.delete(f"session:{id}")
         await self._engine.workers.announce("ended", id)
@@ -79,13 +91,13 @@ class Sessions:
         if engine.server.has_tasks:
             engine.spawn(engine.store.delete(f"tasks:session:{id}"))
         engine.cancel_all(id, InvalidRequestError("The session has ended"))
-        for call in engine.waiting:
-            if call.questions and call.exchange.id is None and call.exchange.session and call.exchange.session.id == id:
+        for call in self._bound.pop(id, ()):
+            if call.task and not call.exchange.peer.caller:  # With a token, the task is its caller's.
+                call.task.cancel("The session has ended")
+            elif call.questions and not call.task:
                 call.questions.fail(UnansweredError("The session ended before the client answered"))
         if listener := engine.subscriptions.listeners.pop(id, None):
             listener.end(None)
-        for task in [task for task in engine.tasks.running.values() if task.record["owner"] == f"session:{id}"]:
-            task.cancel("The session has ended")
         if engine.server.hooks["session_end"]:
             engine.spawn(engine.hook("session_end", None, id))
 

@@ -170,16 +170,21 @@ async def serve(server: Server) -> None:
     async with server.running():
         engine = server.engine()
         pipes = Pipes(engine)
-        signalled: list[bool] = []
+        signalled = False
+        finishing: asyncio.Task[None] | None = None
 
         def stop() -> None:
-            signalled.append(True)
+            nonlocal signalled
+            signalled = True
             pipes.ended.set()
+            if finishing:  # A host that signals after closing the input is about to kill.
+                finishing.cancel()
 
         with suppress(NotImplementedError, RuntimeError, ValueError):
             engine.loop.add_signal_handler(signal.SIGTERM, stop)
         try:
             await pipes.ended.wait()
-            await (engine.drain() if signalled else pipes.connection.finish_calls())
+            finishing = engine.spawn(engine.drain() if signalled else pipes.connection.finish_calls())
+            await asyncio.wait([finishing])
         finally:
             await pipes.close()

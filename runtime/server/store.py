@@ -44,8 +44,6 @@ class Store(Protocol):
 class MemoryStore:
     """The store of a single process."""
 
-    SWEEP = 10.0
-
     def __init__(self, limits: Limits) -> None:
         self._limit = limits.records
         self._records: dict[str, Json] = {}
@@ -53,6 +51,7 @@ class MemoryStore:
         self._counts: dict[str, dict[str, int]] = {}
         self._listeners: dict[Receiver, tuple[Sequence[str], asyncio.AbstractEventLoop]] = {}
         self._swept = monotonic()
+        self._sweep_every = min(10.0, limits.session_idle / 4)
 
     async def open(self, channels: Sequence[str], receive: Receiver) -> None:
         self._listeners[receive] = channels, asyncio.get_running_loop()
@@ -100,7 +99,7 @@ class MemoryStore:
 
     async def tend(self) -> None:
         now = monotonic()
-        if now - self._swept > self.SWEEP or len(self._records) >= self._limit:
+        if now - self._swept > self._sweep_every or len(self._records) >= self._limit:
             self._swept = now
             for key in [key for key, end in list(self._ends.items()) if end <= now]:
                 await self.delete(key)

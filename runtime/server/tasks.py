@@ -88,6 +88,7 @@ class Task:
                 await asyncio.sleep(1)
         finally:
             self.engine.tasks.running.pop(self.id, None)
+            self.engine.sessions.unbind(self.call)
 
     def end(self, fields: Json) -> None:
         if not self.ended.is_set():
@@ -155,6 +156,7 @@ class Tasks:
             del self.running[task.id]
             raise
         call.task = task
+        engine.sessions.bind(call)
         seed = view(engine, revision, task.record)
         call.deliver(Fitted({"task": seed} if task.is_core else {"resultType": "task"} | seed))
         task.changed()

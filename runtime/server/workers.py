@@ -7,7 +7,6 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from ..errors import BusyError
@@ -57,7 +56,7 @@ class Workers:
         await self.send(EVERYONE, kind, *arguments)
 
     def post(self, to: str, kind: str, *arguments: Any) -> None:
-        """As `send`, but without waiting on the store. Posts keep their order, and are lost while it is down."""
+        """As `send`, but without waiting on the store. Posts keep their order, and wait while it is down."""
         message = encode((self.id, kind, arguments))
         if self._room > 0:
             self._room -= len(message)
@@ -66,8 +65,12 @@ class Workers:
     async def deliver_posts(self) -> None:
         while True:
             to, message = await self._outbox.get()
-            with suppress(BusyError):
-                await self._store.publish(to, message)
+            while True:
+                try:
+                    await self._store.publish(to, message)
+                    break
+                except BusyError:
+                    await asyncio.sleep(0.1)
             self._room += len(message)
             self._outbox.task_done()
 
