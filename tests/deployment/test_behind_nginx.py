@@ -1,0 +1,176 @@
+"""Three workers on a real Redis, behind nginx as docs/deployment.md sets it up."""
+
+import asyncio
+import re
+import sys
+import time
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from conformance.test_server import REQUIRED, SERVER, run_suite
+from redis import Redis
+from support import crowd
+from support.crowd import KINDS, LEGACY, MODERN, OLDEST, REVISIONS, CallFailedError, Visitor
+from support.processes import free_port, serving
+from support.raw_clients import until
+
+pytestmark = pytest.mark.outside
+
+PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
+FAILURES = (CallFailedError, ConnectionError, asyncio.IncompleteReadError)
+STATELESS = ("echo", "read", "progress", "mistake", "list")
+
+
+def redis(folder, port, keeps):
+    options = ["--bind", "127.0.0.1", "--dir", folder, "--save", "", "--appendonly", "yes" if keeps else "no"]
+    return serving(["redis-server", "--port", "{port}", *options], port=port)
+
+
+def nginx(folder, workers):
+    ports = [port := free_port(), *(worker.port for worker in workers)]
+    documented = re.search(r"```nginx\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+    site = re.sub(r":800(\d)", lambda found: f":{ports[int(found[1])]}", documented)
+    paths = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (folder / "nginx.conf").write_text(
+        "daemon off; master_process off; pid nginx.pid; events { worker_connections 2048; }"
+        f"http {{ log_format who $upstream_addr; access_log access.log who; {paths} {site} }}"
+    )
+    return serving(["nginx", "-p", folder, "-e", "stderr", "-c", "nginx.conf"], port=port)
+
+
+@contextmanager
+def deployed(folder, file, keeps=False):
+    with ExitStack() as stack:
+        store = stack.enter_context(redis(folder, None, keeps))
+        options = ["--http", "{port}", "--store", f"redis://127.0.0.1:{store.port}"]
+        command = [Path(sys.executable).with_name("mcpgen"), "run", file, *options]
+        workers = [stack.enter_context(serving(command)) for _ in range(3)]
+        front = stack.enter_context(nginx(folder, workers))
+        with Redis(port=store.port) as peek:
+            while peek.pubsub_numsub(*peek.pubsub_channels("*:everyone") or ["none"])[0][1] < len(workers):
+                time.sleep(0.02)
+        yield SimpleNamespace(store=store, workers=workers, port=front.port, url=front.url)
+        for worker in workers:
+            assert "Traceback" not in worker.log.read_text()
+
+
+@pytest.mark.parametrize("revision", REQUIRED)
+def test_every_conformance_scenario_passes(revision, tmp_path):
+    with deployed(tmp_path, SERVER) as site:
+        run_suite(site.url, revision, tmp_path / "reports")
+    served = (tmp_path / "access.log").read_text().split()
+    assert all(served.count(f"127.0.0.1:{worker.port}") > len(served) / 4 for worker in site.workers)
+
+
+class Load:
+    """One visitor's calls, without pause. It opens a new session only when told that its own is gone."""
+
+    def __init__(self, port, revision, kinds):
+        self.visitor = Visitor(port, revision)
+        self.kinds = kinds
+        self.answered = self.sessions = 0
+        self.failures = []
+        self.stopping = False
+
+    async def run(self):
+        visitor, is_open = self.visitor, False
+        with closing(visitor):
+            for kind in cycle(self.kinds):
+                if self.stopping:
+                    return
+                try:
+                    async with asyncio.timeout(20):
+                        if not is_open:
+                            is_open = await visitor.open()
+                            self.sessions += 1
+                        await visitor.visit(kind)
+                    self.answered += 1
+                except FAILURES as error:
+                    self.failures.append(error)
+                    visitor.close()
+                    is_open = is_open and visitor.revision != OLDEST and error.args[:1] != (404,)
+                    await asyncio.sleep(0.05)
+
+
+@asynccontextmanager
+async def loaded(loads):
+    """Run the loads. What is yielded waits until each has had every kind of call answered again."""
+
+    async def all_served():
+        goals = [load.answered + len(load.kinds) for load in loads]
+        await until(lambda: all(load.answered >= goal for load, goal in zip(loads, goals, strict=True)))
+
+    async with asyncio.TaskGroup() as group:
+        for load in loads:
+            group.create_task(load.run())
+        await all_served()
+        yield all_served
+        await all_served()
+        for load in loads:
+            load.stopping = True
+
+
+async def finished_tasks(port):
+    """Tasks in both forms and on every worker, each with the visitor that may read it."""
+    tasks = []
+    for revision in (MODERN, LEGACY):
+        visitor = await Visitor(port, revision).open()
+        tasks += [(visitor, await visitor.start_task({"text": "done"})) for _ in range(3)]
+    await read_results(tasks)
+    return tasks
+
+
+async def read_results(tasks):
+    for visitor, task in tasks:
+        with closing(visitor):
+            assert (await visitor.result_of(task))["content"][0]["text"] == "done"
+
+
+async def test_a_worker_killed_under_load_fails_only_the_calls_in_it(tmp_path):
+    with deployed(tmp_path, crowd.SERVER) as site:
+        tasks = await finished_tasks(site.port)
+        slow = [await Visitor(site.port, revision).open() for revision in islice(cycle((MODERN, LEGACY)), 6)]
+        message = {"name": "work", "arguments": {"text": "slow", "seconds": 3}}
+        for visitor in slow:  # Round robin gives each worker two.
+            await visitor.post(visitor.message("tools/call", {"progressToken": 1}, **message), visitor.line)
+        loads = [Load(site.port, revision, KINDS) for revision in islice(cycle(REVISIONS), 30)]
+        async with loaded(loads) as all_served:
+            assert not any(load.failures for load in loads)
+            site.workers[0].process.kill()
+            await all_served()
+        assert all(len(load.failures) <= 1 for load in loads), [load.failures for load in loads]
+        assert all(load.sessions == 1 for load in loads if load.visitor.revision != OLDEST)
+        await read_results(tasks)
+
+        async def outcome(visitor):
+            with closing(visitor):
+                return [data async for data in visitor.line.body()][-1]
+
+        outcomes = await asyncio.gather(*map(outcome, slow), return_exceptions=True)
+        assert sum(isinstance(each, FAILURES) for each in outcomes) == 2
+        assert sum(isinstance(each, bytes) and b'"slow"' in each for each in outcomes) == 4
+
+
+@pytest.mark.parametrize("keeps", [True, False], ids=["append-only", "emptied"])
+async def test_redis_restarted_under_load_fails_no_stateless_call_and_the_rest_recovers(tmp_path, keeps):
+    with deployed(tmp_path, crowd.SERVER, keeps) as site, ExitStack() as stack:
+        tasks = await finished_tasks(site.port)
+        stateless = [Load(site.port, MODERN, STATELESS) for _ in range(5)]
+        stateful = [Load(site.port, revision, KINDS) for revision in islice(cycle(REVISIONS), 15)]
+        async with loaded(stateless + stateful) as all_served:
+            site.store.process.terminate()
+            await until(lambda: all(load.failures for load in stateful))
+            before = [load.answered for load in stateless]
+            await until(lambda: all(load.answered > count + 20 for load, count in zip(stateless, before, strict=True)))
+            await asyncio.to_thread(stack.enter_context, redis(tmp_path, site.store.port, keeps))
+            await all_served()
+            await all_served()
+            failed = sum(len(load.failures) for load in stateful)
+        assert sum(len(load.failures) for load in stateful) == failed
+        assert not any(load.failures for load in stateless)
+        in_sessions = [load for load in stateful if load.visitor.revision not in (MODERN, OLDEST)]
+        assert {load.sessions for load in in_sessions} == {1 if keeps else 2}
+        await read_results(tasks if keeps else [])
