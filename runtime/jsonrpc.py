@@ -62,10 +62,7 @@ def parse(data: bytes | bytearray, limits: Limits) -> Message | list[Message]:
     except RecursionError:
         return unread(data, _too_deep(limits))
     except (msgspec.DecodeError, ValueError) as error:
-        problem = ParseError(f"Parse error: {error}")
-        # A number out of range, or half of a surrogate pair, is in sound JSON whose sender waits for an answer.
-        is_sound = isinstance(error, msgspec.ValidationError) or re.search(rb"\\u[dD][89a-fA-F]", data)
-        return unread(data, problem) if is_sound else Invalid(None, problem)
+        return _undecodable(data, str(error))
     if size > 2 * limits.nesting and _deeper(value, limits.nesting):
         message = classify(value)
         return Invalid(getattr(message, "id", None), _too_deep(limits), isinstance(message, Response))
@@ -152,6 +149,40 @@ def unread(data: bytes | bytearray, error: McpError) -> Invalid:
         return Invalid(decode(found[1]) if found else None, error, bool(found) and b'"method"' not in head + tail)
     except ValueError:
         return Invalid(None, error)
+
+
+def _undecodable(data: bytes | bytearray, reason: str) -> Invalid:
+    """Refuse what other libraries write and ours does not read, under its id, as its sender waits for an answer.
+
+    That is NaN, a number out of range, half of a surrogate pair, a raw control character or another encoding.
+    """
+    import json
+
+    try:
+        value = json.loads(data.decode("utf-8-sig", "replace"), strict=False, parse_int=_short_integer)
+    except (ValueError, RecursionError):
+        return Invalid(None, ParseError(f"Parse error: {reason}"))
+    if not _is_encodable(value):
+        reason = "A string holds half of a surrogate pair, as when an emoji is cut in two"
+    message = classify(value)
+    id = getattr(message, "id", None)
+    is_exact = type(id) is int or (type(id) is str and "\ufffd" not in id and _is_encodable(id))
+    is_response = isinstance(message, Response) or getattr(message, "is_response", False)
+    return Invalid(id if is_exact else None, ParseError(f"Parse error: {reason}"), is_response)
+
+
+def _short_integer(digits: str) -> int | None:
+    return int(digits) if len(digits) < 100 else None
+
+
+def _is_encodable(value: Any) -> bool:
+    try:
+        encode(value)
+    except UnicodeEncodeError:
+        return False
+    except RecursionError:
+        pass
+    return True
 
 
 def _too_deep(limits: Limits) -> McpError:

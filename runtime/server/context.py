@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
+from math import isfinite
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -163,8 +164,10 @@ class Context:
         call, token = self._call, self.progress_token
         if call.task and message and not call.task.ended.is_set():
             call.task.record["message"] = message
-        if token is None or (call.progress and call.progress[0] is call.exchange and progress <= call.progress[1]):
+        is_stale = call.progress and call.progress[0] is call.exchange and progress <= call.progress[1]
+        if token is None or is_stale or not isfinite(progress):
             return
+        total = total if total is None or isfinite(total) else None  # JSON has no form for it.
         call.progress = call.exchange, progress
         params = {"progressToken": token, "progress": progress, "total": total, "message": message}
         given = {key: value for key, value in params.items() if value is not None}
@@ -216,6 +219,11 @@ class Context:
     async def become_task(self) -> bool:
         """Answer the request with a task and go on in it. False if the client allows none: the call just goes on."""
         return await self._call.engine.tasks.start(self._call)
+
+    def set_status(self, message: str | None) -> None:
+        """Give a task a status message, which stays when it completes. Outside a task this does nothing."""
+        if self._call.task:
+            self._call.task.set_status(message)
 
     def release_connection(self, retry: float = 1.0) -> None:
         """Where the revision has stream polling, close the HTTP connection; the client returns in `retry` seconds."""

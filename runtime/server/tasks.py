@@ -40,6 +40,7 @@ class Task:
         self.record: Json = {"id": self.id, "owner": call.exchange.owner, "method": call.exchange.method}
         self.record |= {"status": "working", "created": now, "updated": now, "keep": keep}
         self._saving = asyncio.Lock()
+        self._status_message: str | None = None
 
     @property
     def current(self) -> Json:
@@ -73,13 +74,20 @@ class Task:
         elif status == "input_required" and not self.is_core:
             self._announce()
 
+    def set_status(self, message: str | None) -> None:
+        self._status_message = message
+        if not self.ended.is_set() and message != self.record.get("message"):
+            self.record |= {"message": message, "updated": time.time()}
+            self._announce()
+
     async def finish(self, outcome: Outcome) -> None:
         try:
             if isinstance(outcome, McpError):
-                fields = {"status": "failed", "message": outcome.message}
+                fields: Json = {"status": "failed", "message": outcome.message}
                 self.end(decode(encode(fields | {"error": outcome.to_wire(self.call.exchange.revision)})))
             else:
-                self.end({"status": "completed", "result": decode(encode(outcome)), "about": self.call.about})
+                fields = {"status": "completed", "message": self._status_message}
+                self.end(decode(encode(fields | {"result": outcome})) | {"about": self.call.about})
         except (TypeError, ValueError, RecursionError):
             return await self.finish(InternalError("The result could not be encoded"))
         try:
@@ -146,7 +154,7 @@ class Tasks:
             raise BusyError(f"The server runs its limit of {limits.tasks} tasks")
         revision, owner = call.exchange.revision, call.exchange.owner
         wish = call.params["task"].get("ttl") if revision.tasks == "core" else None
-        task = Task(call, min(max(wish / 1000, 1), limits.task_lifetime) if wish else limits.task_retention)
+        task = Task(call, min(max(wish, 1000), limits.task_lifetime * 1000) / 1000 if wish else limits.task_retention)
         self.running[task.id] = task
         try:
             await engine.store.put(f"task:{task.id}", task.record, limits.task_lifetime)

@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import os
 import signal
 import sys
+from contextlib import ExitStack, closing
+from functools import partial
 
 import httpx2
 import pytest
 from fastapi import FastAPI
 from support import sample_server
+from support.crowd import Visitor
 from support.processes import serving
 from support.raw_clients import (
     ASKABLE,
@@ -245,12 +249,48 @@ async def test_sigterm_lets_running_calls_finish_and_closes_streams():
         assert running.process.wait(10) == 0 and "Traceback" not in running.log.read_text()
 
 
-async def test_pipelined_requests_are_served_and_only_idle_connections_closed():
+def impatient():
+    """A server that closes a connection at the second look, a second apart, where it would after 80 seconds."""
     script = (
-        "import runpy, sys; from mcpgen.runtime.server.http import serving; serving.IDLE, serving.SWEEP = 0, 1; "
+        "import runpy, sys; from mcpgen.runtime.server.http import serving; serving.IDLE, serving.SWEEP = 1, 1; "
         "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
     )
-    with serving([sys.executable, "-c", script, sample_server.__file__, "--http", "{port}"]) as running:
+    return serving([sys.executable, "-c", script, sample_server.__file__, "--http", "{port}"])
+
+
+async def test_clients_that_stop_writing_or_reading_lose_their_connections():
+    with impatient() as running, ExitStack() as stack:
+        slow, *stalled = [stack.enter_context(closing(Visitor(running.port, MODERN))) for _ in range(5)]
+        await (await slow.open()).call("echo", {"text": "a"})
+        descriptors = partial(os.listdir, f"/proc/{running.process.pid}/fd")
+        before = len(descriptors())
+        call = asyncio.create_task(slow.call("wait", {"seconds": 3.5}))
+        request = slow.encoded(echo(slow, times=3_900_000))
+        for visitor, end in zip(stalled, (20, request.index(b"\r\n\r\n") + 4, -5, None), strict=True):
+            await visitor.line.write(request[:end])
+        await until(lambda: len(descriptors()) > before)
+        await until(lambda: len(descriptors()) <= before)
+        assert (await call)["content"][0]["text"] == "waited"
+
+
+async def test_clients_that_wait_to_be_accepted_are_taken_together():
+    """Each call blocks the loop, so each turn is long. With one accepted to a turn, no call would overlap another."""
+    script = (
+        "import asyncio, time, mcpgen; server = mcpgen.Server('busy'); running = []\n"
+        "@server.tool\n"
+        "async def crowded() -> int:\n"
+        "    running.append(1); await asyncio.sleep(0); most = len(running); time.sleep(0.02); running.pop()\n"
+        "    return most\n"
+        "server.main()"
+    )
+    with serving([sys.executable, "-c", script, "--http", "{port}"]) as running, ExitStack() as stack:
+        visitors = [await stack.enter_context(closing(Visitor(running.port, MODERN))).open() for _ in range(50)]
+        results = await asyncio.gather(*(visitor.call("crowded") for visitor in visitors))
+        assert max(result["structuredContent"] for result in results) > 10
+
+
+async def test_pipelined_requests_are_served_and_only_idle_connections_closed():
+    with impatient() as running:
         async with over_http(running.url, LEGACY) as client, client.stream() as standing:
             await client.request("resources/subscribe", uri="notes://a")
             reader, writer = await asyncio.open_connection("127.0.0.1", running.port)

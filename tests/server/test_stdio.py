@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import sample_server
+from support import crowd, sample_server
 from support.raw_clients import ASKABLE, LEGACY, MODERN, Speaker, code_of, text_of
 
 MCPGEN = Path(sys.executable).with_name("mcpgen")
@@ -84,6 +84,17 @@ def test_sigterm_lets_a_running_call_finish_and_ends_a_listen():
         assert process.wait(10) == 0
 
 
+def test_sigterm_after_the_end_of_input_cancels_what_still_runs():
+    with started() as process:
+        process.send(call("gated", {"progressToken": 1}))
+        process.stdin.close()
+        process.take()
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.5)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(10) == 0
+
+
 def test_mcpgen_run_answers_a_file_of_requests_before_it_ends(tmp_path):
     speaker = Speaker(LEGACY, ASKABLE)
     calls = [
@@ -103,7 +114,7 @@ def test_mcpgen_run_answers_a_file_of_requests_before_it_ends(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ([FILE, "--http", "0", "--workers", "2"], "need a store"),
+        ([crowd.SERVER, "--http", "0", "--workers", "2"], "need a store"),
         ([FILE, "--revisions", "banana"], "no revision 'banana'"),
         (["absent.py"], "no file absent.py"),
         ([str(Path(FILE).with_name("processes.py"))], "no Server named"),

@@ -147,3 +147,19 @@ async def test_a_fallback_can_run_a_call_as_a_task():
     async with in_memory(server, LEGACY) as client:
         assert text_of(await client.call("any")) == "False"
         assert text_of(await client.request("tasks/result", taskId=await started(client, "any"))) == "True"
+
+
+async def test_a_status_message_is_announced_and_outlasts_the_work():
+    server = make()
+
+    @server.tool(task="optional")
+    async def report(ctx: Context) -> str:
+        ctx.set_status("3 of 3 pages")
+        return "built"
+
+    async with in_memory(server, LEGACY) as client:
+        assert text_of(await client.call("report")) == "built" and not client.inbox
+        id = (await client.call("report", task={}))["result"]["task"]["taskId"]
+        assert (await client.sent("notifications/tasks/status"))["params"]["statusMessage"] == "3 of 3 pages"
+        task = (await client.request("tasks/get", taskId=id))["result"]
+        assert (task["status"], task["statusMessage"]) == ("completed", "3 of 3 pages")

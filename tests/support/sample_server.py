@@ -89,6 +89,7 @@ def make(**options):
 
 server = make(limits=Limits(message_size=8_000_000, queued_output=10_000_000))
 
-if __name__ == "__main__":
+if __name__ != "support.sample_server":
     print("printed before the start")
+if __name__ == "__main__":
     server.main()

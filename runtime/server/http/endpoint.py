@@ -53,6 +53,8 @@ class Endpoint:
             if kind != b"application/json" and kind.partition(b";")[0].strip().lower() != b"application/json":
                 raise RefusedError(415, "The Content-Type must be application/json")
             message = parse(request.body, engine.limits)
+            if type(message) is Invalid and request.headers.get(b"content-encoding", b"identity") != b"identity":
+                raise RefusedError(415, "The body must not be compressed", [(b"accept-encoding", b"identity")])
             if request.query and (ids := parse_qs(request.query.decode("latin-1")).get("sessionId")):
                 return await self._post_to_connection(ids[0], message, request, receive, send)
             stream = self._stream(request)

@@ -79,10 +79,10 @@ class Gathering:
 class Protocol(HttpToolsProtocol):
     """Idle connections are closed by a sweep, as uvicorn's timer for each response costs a twelfth of a small call.
 
-    The sweep also finds those that never finish their first request.
+    The sweep also finds the clients that stop in the middle of a request, or never read a response.
     """
 
-    idle_sweeps = 0
+    idle_sweeps = unsent = 0
 
     def __init__(self, due: list[Gathering], **options: Any) -> None:
         super().__init__(**options)
@@ -96,10 +96,16 @@ class Protocol(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def sweep(self) -> None:
-        if self.cycle is None or self.cycle.response_complete:
-            self.idle_sweeps += 1
-            if self.idle_sweeps > IDLE // SWEEP:
-                self.shutdown()
+        cycle, before, self.unsent = self.cycle, self.unsent, self.transport.get_write_buffer_size()
+        waits = cycle is None or cycle.response_complete or cycle.more_body
+        is_stalled = self.unsent >= before if self.unsent else waits
+        self.idle_sweeps = self.idle_sweeps + 1 if is_stalled else 0
+        if self.idle_sweeps > IDLE // SWEEP:
+            self.transport.abort()  # `close` would wait for the client to read.
+
+    def on_body(self, body: bytes) -> None:
+        self.idle_sweeps = 0
+        HttpToolsProtocol.on_body(self, body)
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -117,7 +123,21 @@ class Worker(uvicorn.Server):
         self.force_exit = self.should_exit and sig == signal.SIGINT and self._parent is None
         self.should_exit = True
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._listeners = sockets or []
+
+    def _accept_waiting(self) -> None:
+        """libuv accepts one connection on each turn of the loop, so under load new clients would wait for seconds."""
+        engine, kind = self._mcp.engine(), cast(Any, self.config.http_protocol_class)
+        protocol = partial(kind, config=self.config, server_state=self.server_state, app_state=self.lifespan.state)
+        for listener in self._listeners:
+            with suppress(OSError):
+                for _ in range(self.config.backlog):
+                    engine.spawn(engine.loop.connect_accepted_socket(protocol, listener.accept()[0]))
+
     async def on_tick(self, counter: int) -> bool:
+        self._accept_waiting()
         if not counter % (SWEEP * 10):  # There are ten ticks to a second.
             for connection in list(self.server_state.connections):
                 cast(Protocol, connection).sweep()
