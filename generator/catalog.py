@@ -1,5 +1,6 @@
 """Finds the revisions and extensions in the spec folders, puts them in order and applies inheritance."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -109,6 +110,9 @@ class Catalog:
             if entry.name in self.tables[folder]:
                 return self.tables[folder][entry.name]
         raise Problem(f"{entry.folder / FACTS} has nothing on {entry.name}; run `mcpgen spec add {entry.name}`")
+
+    def sources(self, entries: Iterable[Entry[Any]]) -> list[tuple[Entry[Any], Definitions]]:
+        return [(entry, self.definitions(entry)) for entry in entries]
 
     def select(self, text: str) -> list[str]:
         """The revisions in a SET: `all`, or names and ranges with commas between. Only its name selects a draft."""

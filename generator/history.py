@@ -1,30 +1,29 @@
 """All revisions together: loaded in order under stable names, aligned, and compared with their neighbours."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 from . import shapes
 from .alignment import Alignment
-from .catalog import Catalog, Entry
+from .catalog import Catalog
 from .changes import Change, compare
 from .problems import Problem
 from .prose import Rule
-from .protocol import Protocol, Unresolved, corrected, derive
+from .protocol import Protocol, corrected, derive_all
 from .rules import attach
-from .shapes import Definitions, Record, Ref
+from .shapes import Record, Ref
 
 
 class History:
-    def __init__(self, catalog: Catalog, sources: list[tuple[Entry[Any], Definitions]] | None = None) -> None:
+    def __init__(self, catalog: Catalog, protocols: Iterable[Protocol] | None = None) -> None:
         self.catalog = catalog
         self.revisions: dict[str, Protocol] = {}
         before = None
-        for entry, given in sources or [(entry, catalog.definitions(entry)) for entry in catalog.revisions.values()]:
-            protocol = _derived(entry, given)
-            before = self.revisions[entry.name] = corrected(_stable(before, protocol) if before else protocol)
+        for protocol in protocols or derive_all(catalog.sources(catalog.revisions.values())):
+            before = self.revisions[protocol.name] = corrected(_stable(before, protocol) if before else protocol)
 
     @cached_property
     def extensions(self) -> dict[str, Protocol]:
@@ -32,7 +31,7 @@ class History:
         for protocol in self.revisions.values():
             for name in set(protocol.prose.extensions) - entries.keys():
                 raise Problem(f"{protocol.entry.path}: there is no extension {name!r} in the spec folder")
-        return {name: corrected(_derived(entry, self.catalog.definitions(entry))) for name, entry in entries.items()}
+        return {protocol.name: corrected(protocol) for protocol in derive_all(self.catalog.sources(entries.values()))}
 
     @cached_property
     def alignment(self) -> Alignment:
@@ -74,13 +73,6 @@ class History:
         if len(names) > 2 and names == order[order.index(names[0]) :][: len(names)]:
             return f"From {names[0]} to {names[-1]}"
         return f"In {' and '.join(names)}"
-
-
-def _derived(entry: Entry[Any], definitions: Definitions) -> Protocol:
-    try:
-        return derive(entry, definitions)
-    except Unresolved as error:
-        raise Problem(f"{entry.path} (revision {entry.name}): {error.name}: {error}") from None
 
 
 def _stable(before: Protocol, protocol: Protocol) -> Protocol:

@@ -3,6 +3,7 @@
 import json
 import keyword
 import math
+import re
 from typing import Any
 
 from .problems import Problem
@@ -24,12 +25,24 @@ from .shapes import (
 )
 
 MAX_DEPTH = 64
-NOTES = {"$schema", "$id", "$comment", "title", "description", "format", "default", "examples", "deprecated"}
+NOTES = {
+    "$schema",
+    "$id",
+    "$comment",
+    "title",
+    "description",
+    "format",
+    "default",
+    "examples",
+    "deprecated",
+    "readOnly",
+}
+_NUMERIC = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 BOUNDS = {
-    "string": {"minLength", "maxLength"},
-    "integer": {"minimum", "maximum"},
-    "number": {"minimum", "maximum"},
-    "array": {"minItems", "maxItems"},
+    "string": {"minLength", "maxLength", "pattern"},
+    "integer": _NUMERIC,
+    "number": _NUMERIC,
+    "array": {"minItems", "maxItems", "uniqueItems"},
 }
 PARTS = {"array": {"items"}, "object": {"properties", "required", "additionalProperties", "propertyNames"}}
 
@@ -164,8 +177,8 @@ class _Reader:
             return self.object([({**schema, "type": "object"}, pointer)], name, named)
         bounds: Bounds = tuple((key, schema[key]) for key in sorted(BOUNDS.get(kind, set()) & schema.keys()))
         for key, value in bounds:
-            if type(value) is not int and not (kind == "number" and type(value) is float and math.isfinite(value)):
-                raise Fault(_at(pointer, key), "expected a number that fits the type")
+            if not _is_bound(kind, key, value):
+                raise Fault(_at(pointer, key), f"{value!r} is not a `{key}` for this type")
         if kind == "array":
             return ListOf(self.shape(schema.get("items", True), _at(pointer, "items"), f"{name}Item"), bounds)
         return Scalar(SCALARS[kind], bounds)
@@ -206,6 +219,17 @@ class _Reader:
             fields[key] = Field(self.shape(schema, pointer, name + pascal(key)), key in required)
         self.definitions[name] = Record(name, fields, inline=not named)
         return Ref(name)
+
+
+def _is_bound(kind: str, key: str, value: Any) -> bool:
+    if key == "pattern":
+        try:
+            return bool(re.compile(value))
+        except (re.error, TypeError, OverflowError):
+            return False
+    if key == "uniqueItems":
+        return type(value) is bool
+    return type(value) is int or (kind == "number" and type(value) is float and math.isfinite(value))
 
 
 def _constant(value: Any, pointer: str) -> Shape:

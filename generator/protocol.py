@@ -1,7 +1,7 @@
 """One revision or extension as mcpgen understands it: its definitions with errata applied, and its methods."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -104,8 +104,8 @@ class Protocol:
         return list(paths(Ref(name), "")) if name in self.definitions else []
 
 
-def derive(entry: Entry[Any], given: Definitions) -> Protocol:
-    """Find the methods. Raises `Unresolved`."""
+def derive(entry: Entry[Any], given: Definitions, before: Protocol | None = None) -> Protocol:
+    """Find the methods. `before` is the revision before, as this function gave it. Raises `Unresolved`."""
     definitions, prose = dict(given), entry.prose
     if isinstance(prose, ExtensionProse):
         messages = [
@@ -128,7 +128,8 @@ def derive(entry: Entry[Any], given: Definitions) -> Protocol:
                     methods[method] = replace(methods[method], definition=message.name)
             else:
                 params = _params(message, definitions)
-                results = () if kind == "notification" else _results(message.name, method, params, entry, definitions)
+                inherited = _inherited(method, definitions, before) if before else []
+                results = _results(message, params, entry, definitions, inherited) if kind != "notification" else ()
                 methods[method] = Method(method, (side,), kind, message.name, params, results)
     # A result that several methods may give, such as a question for the client, is not their ordinary one.
     uses = Counter(name for method in methods.values() for name in method.results)
@@ -139,10 +140,27 @@ def derive(entry: Entry[Any], given: Definitions) -> Protocol:
     empty = records(Ref("EmptyResult"), definitions) if "EmptyResult" in definitions else []
     for union in sorted({"ClientResult", "ServerResult"} & definitions.keys()):
         for result in records(Ref(union), definitions):
-            if result.name not in claimed and result not in empty:
-                hint = f'name its method under [results] in {entry.path.name}: "the/method" = "{result.name}"'
+            # One that is not new was left behind by a method that has gone.
+            if result.name not in claimed and result not in empty and not (before and before.has(result.name)):
+                hint = f'under [results] in the revision\'s file in spec/, put "the/method" = "{result.name}"'
                 raise Unresolved(result.name, f"no method has this result; {hint}")
     return Protocol(entry, definitions, dict(sorted(methods.items())))
+
+
+def derive_all(
+    sources: Iterable[tuple[Entry[Any], Definitions]], origins: Mapping[str, str] = {}
+) -> Iterator[Protocol]:
+    """Derive revisions, which come in order, and extensions. `origins` says where a schema's definitions stand."""
+    before = None
+    for entry, definitions in sources:
+        is_revision = isinstance(entry.prose, RevisionProse)
+        try:
+            protocol = derive(entry, definitions, before if is_revision else None)
+        except Unresolved as error:
+            where = origins.get(entry.name, f"{entry.path} (revision {entry.name}): ")
+            raise Problem(f"{where}{error.name}: {error}") from None
+        before = protocol if is_revision else before
+        yield protocol
 
 
 def _params(message: Record, definitions: Definitions) -> str:
@@ -154,21 +172,39 @@ def _params(message: Record, definitions: Definitions) -> str:
     return name
 
 
-def _results(request: str, method: str, params: str, entry: Entry[Any], definitions: Definitions) -> tuple[str, ...]:
+def _inherited(method: str, definitions: Definitions, before: Protocol) -> list[str]:
+    """The results that a method had before: under the same names, or as the new definitions most like them."""
+    fresh = [d for name, d in definitions.items() if isinstance(d, Record) and not d.inline and not before.has(name)]
+    found = []
+    for name in before.methods[method].results if method in before.methods else ():
+        keys = before.keys(name)
+        alike = sorted(
+            (len(keys ^ d.fields.keys()), d.name) for d in fresh if 2 * len(keys & d.fields.keys()) > len(keys)
+        )
+        found += [name] if name in definitions else [other for _, other in alike[:1]]
+    return found
+
+
+def _results(
+    message: Record, params: str, entry: Entry[Any], definitions: Definitions, inherited: list[str]
+) -> tuple[str, ...]:
+    request, method = message.name, message.tags["method"]
     stem = request.removesuffix("Request")
     response = definitions.get(f"{stem}ResultResponse")
     if entry.prose.results.get(method) in definitions:
         names = [entry.prose.results[method]]
     elif isinstance(response, Record) and "result" in response.fields:
         names = sorted(shapes.mentions(response.fields["result"].shape), key=lambda name: name != f"{stem}Result")
+    elif f"{stem}Result" in definitions:
+        names = [f"{stem}Result"]
     else:
-        names = [name for name in (f"{stem}Result", "EmptyResult") if name in definitions][:1]
+        names = inherited or ["EmptyResult"] * ("EmptyResult" in definitions)
     if not names:
         raise Unresolved(request, f"there is no {stem}Result, and no EmptyResult")
     task = getattr(entry.prose, "task_result", None)
     if task and task.type in definitions and any(task.param in r.fields for r in records(Ref(params), definitions)):
         names.append(task.type)
-    return tuple(names)
+    return tuple(dict.fromkeys(names))
 
 
 def corrected(protocol: Protocol) -> Protocol:

@@ -13,7 +13,7 @@ from .importer import read_schema
 from .output import replace_files
 from .problems import Problem, decode, read_text
 from .prose import ExtensionProse
-from .protocol import Unresolved, derive
+from .protocol import Protocol, derive_all
 from .shapes import Definitions
 
 DATE = r"\d{4}-\d{2}-\d{2}"
@@ -30,14 +30,17 @@ class Schema:
     def sha256(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()
 
-    def definitions(self, entry: Entry[Any]) -> Definitions:
-        """What it says, once it is clear that methods can be derived from that."""
-        definitions, base = read_schema(self.text, self.origin, entry.name)
-        try:
-            derive(entry, definitions)
-        except Unresolved as error:
-            raise Problem(f"{self.origin} (revision {entry.name}): #{base}/{error.name}: {error}") from None
-        return definitions
+
+def derived(
+    catalog: Catalog, entries: list[Entry[Any]], schemas: dict[str, Schema]
+) -> tuple[list[Protocol], dict[str, Definitions]]:
+    """The protocols of entries, some with a new schema, and what those schemas say."""
+    read, origins = {}, {}
+    for name, schema in schemas.items():
+        read[name], base = read_schema(schema.text, schema.origin, name)
+        origins[name] = f"{schema.origin} (revision {name}): #{base}/"
+    sources = [(entry, read.get(entry.name) or catalog.definitions(entry)) for entry in entries]
+    return list(derive_all(sources, origins)), read
 
 
 def is_url(place: str) -> bool:
@@ -114,11 +117,13 @@ def pin(catalog: Catalog, folder: Path, read: list[tuple[Entry[Any], Schema, dic
     """Write the facts and the pins of schemas into a spec folder, all or none. Returns the names that changed."""
     import tomlkit
 
-    table = dict(catalog.tables.get(folder.resolve(), {}))
+    entries = catalog.entries | {entry.name: entry for entry, *_ in read}
+    order = sorted(entries.values(), key=lambda entry: entry.name == DRAFT)
+    schemas = {entry.name: schema for entry, schema, _ in read}
+    table = catalog.tables.get(folder.resolve(), {}) | derived(catalog, order, schemas)[1]
     files: dict[Path, str] = {}
     changed = []
     for entry, schema, source in read:
-        table[entry.name] = schema.definitions(entry)
         if schema.sha256 == entry.prose.source.sha256:
             if entry.folder != folder.resolve():
                 del table[entry.name]  # It is built in, and there is nothing to lay over it.
@@ -131,8 +136,7 @@ def pin(catalog: Catalog, folder: Path, read: list[tuple[Entry[Any], Schema, dic
             else:
                 document["source"][key] = value
         files[folder / entry.path.parent.name / entry.path.name] = tomlkit.dumps(document)
-    entries = catalog.entries | {entry.name: entry for entry, *_ in read}
-    names = sorted((name for name in entries if name in table), key=lambda name: name == DRAFT)
+    names = [entry.name for entry in order if entry.name in table]
     extensions = {name: table[name] for name in names if isinstance(entries[name].prose, ExtensionProse)}
     if table:
         # The facts go first: a revision exists once its own file does.

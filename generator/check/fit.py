@@ -61,11 +61,22 @@ class Inspector:
                     advice = "Ask in an `input_required` result."
                     yield "error", "id", "a server must not send requests on this revision", f"{advice} {BRIDGE}", None
                 yield from _Walk(self.alignment, revision).slot(slot, value, part)
+                yield from self._result_type(revision, slot, value) if part == "result" else ()
                 yield from (
                     _against_output_schema(value, tool)
                     if "structured_output" in self.history.features(revision)
                     else ()
                 )
+
+    def _result_type(self, revision: str, slot: Slot, result: Any) -> Iterator[Misfit]:
+        """Base protocol, "ResultType", and multi round-trip requests, "Server Requirements"."""
+        usual = self.history.fillers(revision).get("resultType")
+        if usual and type(result) is dict and type(given := result.get("resultType")) is str:
+            tags = [m.records[revision].tags.get("resultType") for m in slot.members if revision in m.records]
+            if given not in (usual.value, *tags):
+                yield "error", "result.resultType", f"{given!r} is not known here", f"Send {usual.value!r}.", None
+            elif given == "input_required" and not result.keys() & {"inputRequests", "requestState"}:
+                yield "error", "result", "it asks for nothing", "Send `inputRequests`, `requestState` or both.", None
 
     def _error(self, revision: str, error: Any) -> Iterator[Misfit]:
         if type(error) is not dict or type(error.get("code")) is not int or type(error.get("message")) is not str:
@@ -76,7 +87,7 @@ class Inspector:
             for name, code in other.errors.items():
                 if code == error["code"] and code not in own.values():
                     advice = f"Send {own[name]}." if name in own else "Do not send it."
-                    yield "error", "error.code", f"{code} ({name}) is retired in this revision", advice, other.name
+                    yield "error", "error.code", f"{code} ({name}) is retired in this revision", advice, None
                     return
 
 
@@ -150,7 +161,7 @@ class _Walk:
     def inside(self, member: Member, value: Any, path: str, own_data: bool) -> Iterator[Misfit]:
         for word, bound in getattr(member.arms[self.revision], "bounds", ()):
             size = len(value) if isinstance(value, str | list) else value
-            if _BOUNDS[word](size, bound) != bound:
+            if word in _BOUNDS and _BOUNDS[word](size, bound) != bound:
                 yield "error", path, f"{size} is past the {word} of {bound}", "Keep within it.", None
         fields = member.records[self.revision].fields if self.revision in member.records else {}
         for key, slot in member.fields.items():
@@ -160,6 +171,7 @@ class _Walk:
                     slot, value[wire], f"{path}.{wire}", own_data or self.alignment.is_user_data(member, key)
                 )
             elif key in fields and fields[key].required:
+                since = next(name for name, record in member.records.items() if key in record.required)
                 yield "error", f"{path}.{wire}", "a required field is missing", f"Send it. {BRIDGE}", since
             elif key in value and not own_data:
                 advice = f"Leave it out on this revision. {BRIDGE}"

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from datetime import date
 
+from ...generated import BUILT
 from ...runtime.client.transport import Endpoint
 from ...runtime.errors import McpError
 from ...runtime.tables import Json, Revision
@@ -150,6 +151,10 @@ class Probes:
             if type(listed) is list and name in listed:
                 self.agree(wire, answer, "server/discover")
                 self.report.ran(name, "discover")
+                if untried := [str(other) for other in listed if other not in BUILT]:
+                    self.report.notes.append(
+                        f"The server also speaks {', '.join(untried)}, which this mcpgen does not."
+                    )
             else:
                 # A legacy server may serve this too, so it is the result's shape that shows the era.
                 other = (
@@ -173,14 +178,31 @@ class Probes:
             await self.routing_headers(wire)
             await self.unknown_method(wire)
 
-    def expect(self, wire: Wire, check: str, what: str, answer: Answer, error: str, status: int | None = None) -> bool:
+    def expect(
+        self,
+        wire: Wire,
+        check: str,
+        what: str,
+        answer: Answer,
+        error: str,
+        status: int | None = None,
+        lenient: bool = False,
+    ) -> bool:
         code = wire.revision.errors[error]
         status = (status or wire.revision.statuses.get(error)) if wire.is_http else None
         self.report.ran(wire.revision.name, check)
         if answer.error.get("code") == code and status in (None, answer.status):
             return True
         advice = f"Answer with error {code}" + (f" and HTTP {status}." if status else ".")
-        self.fault(wire.revision.name, check, answer.method, f"{what} got {answer}", advice, "error.code")
+        self.fault(
+            wire.revision.name,
+            check,
+            answer.method,
+            f"{what} got {answer}",
+            advice,
+            "error.code",
+            "warning" if lenient else "error",
+        )
         return False
 
     def unsupported(self, wire: Wire, answer: Answer, asked: str) -> None:
@@ -224,7 +246,9 @@ class Probes:
 
     async def unknown_method(self, wire: Wire) -> None:
         answer = await wire.exchange(wire.request("mcpgen/no-such-method"), timeout=self.patience)
-        self.expect(wire, "errors", "an unknown method", answer, "MethodNotFoundError")
+        # Only where the code decides the HTTP status does the specification insist on it.
+        lenient = bool(answer.error) and "MethodNotFoundError" not in wire.revision.statuses
+        self.expect(wire, "errors", "an unknown method", answer, "MethodNotFoundError", lenient=lenient)
 
     async def survey(self, wire: Wire, opening: Json) -> None:
         """Ask for all that has no side effect, and call the tools that the user named."""
@@ -238,17 +262,17 @@ class Probes:
             await wire.ask("logging/setLevel", {"level": "debug"})
         items = {key: await self.pages(wire, method, key) for method, key in LISTS.items() if method in methods}
         for resource in [item for item in items.get("resources", []) if type(item.get("uri")) is str][:MAX_READS]:
-            await wire.ask("resources/read", {"uri": resource["uri"]})
+            await wire.call("resources/read", {"uri": resource["uri"]})
         for prompt in [item for item in items.get("prompts", []) if _needs_nothing(item)][:MAX_READS]:
-            await wire.ask("prompts/get", {"name": prompt["name"]})
+            await wire.call("prompts/get", {"name": prompt["name"]})
         tools = {tool["name"]: tool for tool in items.get("tools", [])}
         self.tools |= tools.keys()
         for name, arguments in self.calls:
             if name in tools:
                 params = {"name": name, "arguments": arguments, "_meta": {"progressToken": name}}
-                answer = await wire.ask("tools/call", params, tools[name])
-                if answer.error or (answer.result or {}).get("isError"):
-                    self.report.notes.append(f"On {revision.name}, {name} failed, so only its error was checked.")
+                answer = await wire.call("tools/call", params, tools[name])
+                if not answer.result or answer.result.get("isError") or "content" not in answer.result:
+                    self.report.notes.append(f"On {revision.name}, {name} did not succeed, so no content was checked.")
 
     async def pages(self, wire: Wire, method: str, key: str) -> list[Json]:
         items: list[Json] = []

@@ -17,6 +17,8 @@ from .fit import Inspector
 from .report import Finding
 
 ABOUT_US = {"name": "mcpgen-check", "version": "1"}
+DECLINED = {"action": "decline"}
+MAX_ROUNDS = 5
 
 
 @dataclass
@@ -118,6 +120,19 @@ class Wire:
             self._fault(method, f"the request got {answer}", "Answer every request. --timeout gives more time.")
         return answer
 
+    async def call(self, method: str, params: Json, tool: Json | None = None) -> Answer:
+        """`ask`, and decline each form that comes in an `input_required` result."""
+        answer = await self.ask(method, params, tool)
+        for _ in range(MAX_ROUNDS):
+            result = answer.result or {}
+            asked = result.get("inputRequests")
+            if result.get("resultType") != "input_required":
+                break
+            retry = {"inputResponses": dict.fromkeys(asked if type(asked) is dict else (), DECLINED)}
+            state = {"requestState": result["requestState"]} if "requestState" in result else {}
+            answer = await self.ask(method, params | retry | state, tool)
+        return answer
+
     async def exchange(self, value: Any, headers: dict[str, str] | None = None, timeout: float | None = None) -> Answer:
         """Send anything, and wait for an answer to each request in it."""
         wanted = [item["id"] for item in (value if type(value) is list else [value]) if "id" in item]
@@ -190,7 +205,7 @@ class Wire:
                 task.add_done_callback(self._replies.discard)
 
     async def _reply(self, request: Json) -> None:
-        results: dict[str, Json] = {"ping": {}, "elicitation/create": {"action": "decline"}}
+        results: dict[str, Json] = {"ping": {}, "elicitation/create": DECLINED}
         method = str(request["method"])
         body = (
             {"result": results[method]}

@@ -1,6 +1,8 @@
 """`mcpgen build`."""
 
+import json
 import os
+import sys
 from pathlib import Path
 
 import click
@@ -22,7 +24,8 @@ Examples:
 @click.command("build", cls=TargetCommand, optional_target=True, epilog=EXAMPLES)
 @click.option("--check", is_flag=True, help="Write nothing; name each stale, missing or extra file and exit 1.")
 @click.option("--refresh", is_flag=True, help="Take a typed client's tools from TARGET again; with --check, compare.")
-def command(check: bool, refresh: bool, target: Target | None) -> None:
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def command(check: bool, refresh: bool, form: str, target: Target | None) -> None:
     """Generate models, dispatch tables, converters and the matrix for the project's [tool.mcpgen]."""
     if refresh != (target is not None):
         raise click.UsageError("--refresh and TARGET go together.")
@@ -34,6 +37,9 @@ def command(check: bool, refresh: bool, target: Target | None) -> None:
     files = build.files(current)
     found = (output.compare if check else output.write)(current.output, files)
     folder = os.path.relpath(current.output)
+    if form == "json":
+        click.echo(json.dumps({"folder": folder, "files": len(files), "differed": found}, indent=2))
+        sys.exit(1 if check and found else 0)
     for name, state in found.items():
         if check or state in ("extra", "removed"):
             note = "" if check or state == "removed" else " (not written by mcpgen, so left alone)"

@@ -44,7 +44,7 @@ def command(old: str, new: str, form: str, fail_on: str | None) -> None:
             more = f" (and {len(item.paths) - 1} more)" if len(item.paths) > 1 else ""
             lines = [item.summary, *(f"at: {path}{more}" for path in item.paths[:1]), f"breaks: {who or 'nobody'}"]
             click.echo("\n    ".join([item.id, *lines, f"mcpgen: {item.handling}"]))
-        click.echo(f"{old} to {new}: {len(items)} changes, {breaking} breaking")
+        click.echo(f"{old} to {new}: {len(items)} change{'s' * (len(items) != 1)}, {breaking} breaking")
     if (fail_on == "breaking" and breaking) or (fail_on == "any" and items):
         sys.exit(1)
 
@@ -64,8 +64,6 @@ def _history(catalog: Catalog, sides: list[str]) -> tuple[History, list[str]]:
         return History(catalog), sides
     order = list(catalog.revisions)
     base = next((side for side in sides if side in order), catalog.released[-1])
-    known = [(entry, catalog.definitions(entry)) for entry in list(catalog.revisions.values())[: order.index(base) + 1]]
-    for name, schema in files.items():
-        entry = replace(sources.new_entry(catalog, Path(), name, base), path=Path(name))
-        known.append((entry, schema.definitions(entry)))
-    return History(catalog, known), sides
+    entries = list(catalog.revisions.values())[: order.index(base) + 1]
+    entries += [replace(sources.new_entry(catalog, Path(), name, base), path=Path(name)) for name in files]
+    return History(catalog, sources.derived(catalog, entries, files)[0]), sides

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import sys
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from .. import project, sources
 from ..catalog import Catalog, Entry
 from ..problems import Problem
 from ..prose import ExtensionProse
-from ..protocol import derive
+from ..protocol import derive_all
 
 EXAMPLES = """\b
 Examples:
@@ -34,9 +36,9 @@ def list_(form: str) -> None:
     """List the revisions, oldest first, and the extensions."""
     catalog = project.current_catalog()
     rows = []
-    for name, entry in catalog.entries.items():
+    for protocol in derive_all(catalog.sources(catalog.entries.values())):
+        name, entry = protocol.name, protocol.entry
         definitions = catalog.definitions(entry)
-        protocol = derive(entry, definitions)
         extension = isinstance(entry.prose, ExtensionProse)
         rows.append(
             {
@@ -61,7 +63,8 @@ def list_(form: str) -> None:
 @click.argument("name", metavar="REV")
 @click.option("--from", "place", metavar="FILE|DIR|URL", help="The schema. By default it is downloaded from upstream.")
 @click.option("--extension", "identifier", metavar="ID", help="REV is a new extension, with this identifier.")
-def add(name: str, place: str | None, identifier: str | None) -> None:
+@click.option("--update", is_flag=True, help="Replace the schema of a released revision that is pinned to a URL.")
+def add(name: str, place: str | None, identifier: str | None, update: bool) -> None:
     """Read the JSON Schema of a revision (a date, or `draft`) or of an extension, and pin it.
 
     A new revision follows the newest one and inherits its prose facts. Run `mcpgen build` next.
@@ -75,7 +78,7 @@ def add(name: str, place: str | None, identifier: str | None) -> None:
         place = str(Path(place, "schema.json")) if Path(place).is_dir() else place
         entry = sources.new_extension(catalog, folder, name, identifier, sources.fetch(place))
     elif entry is None:
-        if name != sources.DRAFT and not re.fullmatch(sources.DATE, name, re.ASCII):
+        if name != sources.DRAFT and not _is_date(name):
             raise click.UsageError(f"{name!r} is not a revision: give YYYY-MM-DD, `draft`, or --extension ID")
         entry = sources.new_entry(catalog, folder, name)
     source: dict[str, str | None] = {}
@@ -85,13 +88,17 @@ def add(name: str, place: str | None, identifier: str | None) -> None:
     elif Path(place).is_dir():
         place = str(direct) if (direct := Path(place, "schema.json")).is_file() else sources.within(place, entry)
     schema = sources.fetch(place)
+    pinned = entry.prose.source
+    if pinned.url and pinned.sha256 != schema.sha256 and not (update or name == sources.DRAFT):
+        raise Problem(f"{name} is pinned to another schema (sha256 {pinned.sha256:.12}); --update replaces it")
     if not source and place != _pinned_url(entry):
         source = {"url": schema.origin if sources.is_url(place) else None, "commit": None}
     if not sources.pin(catalog, folder, [(entry, schema, source)]):
         click.echo(f"{name} is already pinned to this schema")
         return
     path = os.path.relpath(folder / entry.path.parent.name / entry.path.name)
-    click.echo(f"Pinned {name} in {path} (sha256 {schema.sha256:.12}). Next: mcpgen build")
+    after = f", after {entry.own['follows']}," if "follows" in entry.own else ""
+    click.echo(f"Pinned {name}{after} in {path} (sha256 {schema.sha256:.12}). Next: mcpgen build")
     if isinstance(entry.prose, ExtensionProse):
         click.echo("It is built for the revisions whose files list it under `extensions`.")
     elif name not in Catalog(folder).select(project.load(Path.cwd()).revisions):
@@ -104,7 +111,8 @@ def add(name: str, place: str | None, identifier: str | None) -> None:
 )
 @click.option("--check", is_flag=True, help="Write nothing; report upstream's edits and new revisions, and exit 1.")
 @click.option("--update", is_flag=True, help="Accept upstream's edits, and pin the schemas as they are now.")
-def sync(base: str | None, check: bool, update: bool) -> None:
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+def sync(base: str | None, check: bool, update: bool, form: str) -> None:
     """Read the pinned schemas again, and refuse one that is not the file that was pinned."""
     if check and update:
         raise click.UsageError("--check writes nothing, so it cannot go with --update")
@@ -112,34 +120,44 @@ def sync(base: str | None, check: bool, update: bool) -> None:
         raise click.UsageError(f"{base} is not a folder")
     catalog = project.current_catalog()
     read: list[tuple[Entry[Any], sources.Schema, dict[str, str | None]]] = []
-    findings = []
+    skipped, edited = [], []
     for name, entry in catalog.entries.items():
         pinned = entry.prose.source
         place = sources.within(base, entry) if base else _pinned_url(entry, catalog.upstream.branch * (check or update))
         if place is None or (pinned.url is None and not sources.is_url(place) and not Path(place).is_file()):
-            click.echo(f"{name}: skipped, as it was read from a file")
+            skipped.append(name)
             continue
         schema = sources.fetch(place)
         if schema.sha256 != pinned.sha256:
-            findings.append(
-                f"{name} was edited upstream: pinned {pinned.sha256:.12}, now {schema.sha256:.12} ({schema.origin})"
-            )
+            edited.append({"name": name, "pinned": pinned.sha256, "now": schema.sha256, "from": schema.origin})
         read.append((entry, schema, {"commit": pinned.commit and catalog.upstream.branch}))
-    if findings and not (check or update):
-        raise Problem(
-            "\n".join([*findings, "Nothing was written. `mcpgen diff REV FILE` shows an edit; --update accepts it."])
-        )
     fresh = (
         [name for name in sources.published(catalog, base) if name not in catalog.revisions] if check or base else []
     )
-    news = [f"{name} is new upstream: run `mcpgen spec add {name}`" for name in fresh]
-    if check and findings + news:
-        raise Problem("\n".join(findings + news))
-    changed = [] if check else sources.pin(catalog, project.load(Path.cwd()).spec, read)
-    done = (
-        f"Pinned {', '.join(changed)} again. Next: mcpgen build" if changed else f"{len(read)} schemas match their pins"
-    )
-    click.echo("\n".join([*news, done]))
+    failed = bool(edited and not update) or bool(fresh and check)
+    if not (check or failed):
+        sources.pin(catalog, project.load(Path.cwd()).spec, read)
+    if form == "json":
+        click.echo(json.dumps({"edited": edited, "new": fresh, "skipped": skipped}, indent=2))
+    else:
+        lines = [f"{name} was read from a file, so it is skipped" for name in skipped]
+        lines += ["{name} was edited upstream: pinned {pinned:.12}, now {now:.12} ({from})".format(**e) for e in edited]
+        lines += [f"{name} is new upstream: run `mcpgen spec add {name}`" for name in fresh]
+        if not edited:
+            lines.append(f"{len(read)} schemas match their pins")
+        elif update:
+            lines.append("The edits are pinned. Next: mcpgen build")
+        else:
+            lines.append("Nothing was written. `mcpgen diff REV FILE` shows an edit, and --update accepts it.")
+        click.echo("\n".join(lines))
+    sys.exit(1 if failed else 0)
+
+
+def _is_date(name: str) -> bool:
+    try:
+        return date.fromisoformat(name).isoformat() == name
+    except ValueError:
+        return False
 
 
 def _pinned_url(entry: Entry[Any], commit: str = "") -> str | None:

@@ -93,6 +93,11 @@ def test_a_server_need_not_speak_every_revision(revision):
     assert [name for name, row in table.items() if row["agrees"] == "yes"] == [revision]
 
 
+def test_a_form_is_declined_in_both_eras_so_that_the_result_is_checked():
+    said = mcpgen("check", "--revisions", "2025-11-25..", "--call", 'test_elicitation={"message": "m"}', "--", *OURS)
+    assert "did not succeed" not in said.output
+
+
 def test_what_is_no_server_is_an_error():
     assert "agrees to none" in mcpgen("check", "--", sys.executable, "-c", "pass", code=1).output
     assert "no-such-program" in mcpgen("check", "--", "no-such-program", code=1).output
@@ -147,8 +152,11 @@ def test_a_modern_transcript_names_its_revision_in_each_request():
         {"id": 1, "error": {"code": -32002, "message": "gone"}},
         {"id": 2, "result": {"prompts": [], "resultType": "complete", "ttlMs": -1}},
     )
+    for id, kind in ((3, "garbage"), (4, "input_required")):
+        call = {"id": id, "method": "tools/call", "params": {"name": "t", "_meta": meta}}
+        transcript += lines(call, {"id": id, "result": {"content": [], "resultType": kind}})[3:]
     paths = {finding[3] for finding in check("--transcript", "-", stdin=transcript, code=1)[1]}
-    assert paths == {"error.code", "result.ttlMs", "result.cacheScope"}
+    assert paths == {"error.code", "result.ttlMs", "result.cacheScope", "result.resultType", "result"}
     assert "--revision" in mcpgen("check", "--transcript", "-", stdin=lines({"id": 1, "method": "ping"}), code=1).output
 
 
@@ -167,5 +175,5 @@ def test_the_leaks_of_todays_sdks_are_found(peer):
 @pytest.mark.outside
 def test_a_server_with_only_http_sse_is_reached():
     with serving(peers.server_command("mcp-1.30.0", "sse"), "/sse") as server:
-        table, _ = check("--revisions", "2025-11-25", server.url, code=1)
+        table, _ = check("--revisions", "2025-11-25", server.url, code=0)
     assert (table["2025-11-25"]["agrees"], table["2025-11-25"]["messages"]) == ("yes", "ok")

@@ -1,6 +1,7 @@
 """`mcpgen build`: the same bytes each time, and never a broken or lost file."""
 
 import errno
+import json
 import os
 import re
 import shutil
@@ -64,6 +65,8 @@ def test_check_names_each_stale_missing_and_extra_file_and_build_mends_only_its_
         ("extra", "mine.py"),
     ):
         assert f"{state}: app/mcp/generated/{name}" in said
+    report = json.loads(mcpgen("build", "--check", "--format", "json", cwd=built, code=1).output)
+    assert report["differed"]["generated/types.py"] == "missing"
     assert contents(built) == before
     mcpgen("build", cwd=built / "app")
     assert not (folder / "v1999").exists()

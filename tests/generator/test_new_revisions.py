@@ -40,10 +40,10 @@ def add_rules(folder, text):
 def test_optional_fields_methods_and_renamed_types_need_no_rule(tmp_path):
     document = schema()
     types = document["$defs"]
-    types["Tool"]["properties"]["cost"] = {"type": "integer"}
+    types["Tool"]["properties"]["cost"] = {"type": "integer", "exclusiveMinimum": 0}
+    types["Tool"]["properties"]["tags"] = {"type": "array", "uniqueItems": True, "items": TEXT | {"pattern": "^\\w'"}}
     del types["Tool"]["properties"]["title"]
     types["ClientRequest"]["anyOf"].remove(ref("CompleteRequest"))
-    types["ServerResult"]["anyOf"].remove(ref("CompleteResult"))
     types["InputRequest"]["anyOf"].remove(ref("ListRootsRequest"))
     types["InputResponse"]["anyOf"].remove(ref("ListRootsResult"))
     types["Prompt"]["properties"] |= {name: TEXT for name in ("class", "list", "str")}
@@ -55,7 +55,8 @@ def test_optional_fields_methods_and_renamed_types_need_no_rule(tmp_path):
     )
     for old, new in (("Tool", "ToolDefinition"), ("ContentBlock", "Block"), ("CallToolResult", "ToolOutcome")):
         document = renamed(document, old, new)
-    document = renamed(document, "HeaderMismatchError", "BadHeaderError")
+    for old, new in (("HeaderMismatchError", "BadHeader"), ("GetPromptRequest", "Fetch"), ("ElicitResult", "Reply")):
+        document = renamed(document, old, new)
     add(tmp_path, document)
     mcpgen("build", cwd=tmp_path)
     seen = python(
@@ -105,7 +106,9 @@ asyncio.run(main())
         "lost": ["result.tools[0].cost"],
         "supports": [True, False, True],
     }
-    assert "error-changed" not in mcpgen("diff", NEWEST, NEXT, cwd=tmp_path).output
+    changes = mcpgen("diff", NEWEST, NEXT, cwd=tmp_path).output
+    assert "error-changed" not in changes
+    assert "type-renamed:ElicitResult" in changes
     listed = {"id": 1, "result": {"tools": [{"name": "t", "inputSchema": {"type": "object"}, "title": "T"}]}}
     converted = mcpgen("convert", "--from", NEWEST, "--to", NEXT, cwd=tmp_path, stdin=json.dumps(listed))
     assert "dropped result.tools[0].title" in converted.stderr

@@ -71,9 +71,17 @@ def test_a_file_that_is_no_schema_is_refused(tmp_path, content, complaint):
     assert complaint in mcpgen("spec", "add", NEXT, "--from", "s.json", cwd=tmp_path, code=1).output
 
 
-@pytest.mark.parametrize("name", ["../up", "2027-6-30", "Next", ""])
+@pytest.mark.parametrize("name", ["../up", "2027-6-30", "2027-13-45", "Next", ""])
 def test_a_revision_needs_a_proper_name(tmp_path, name):
     mcpgen("spec", "add", name, "--from", save(project(tmp_path) / "s.json", schema()), cwd=tmp_path, code=2)
+
+
+def test_a_released_schema_is_not_replaced_by_mistake(tmp_path):
+    args = ["spec", "add", NEWEST, "--from", save(project(tmp_path) / "s.json", schema())]
+    assert "pinned to another schema" in mcpgen(*args, cwd=tmp_path, code=1).output
+    assert not (tmp_path / "spec").exists()
+    mcpgen(*args, "--update", cwd=tmp_path)
+    assert (tmp_path / f"spec/revisions/{NEWEST}.toml").is_file()
 
 
 def test_a_bom_and_crlf_change_nothing(tmp_path):
@@ -139,7 +147,8 @@ def test_sync_reports_edits_and_new_revisions_and_takes_an_edit_only_when_told(t
     said = mcpgen("spec", "sync", "--check", cwd=tmp_path, code=1).output
     assert f"{NEWEST} was edited upstream" in said
     assert f"{NEXT} is new upstream" in said
-    mcpgen("spec", "sync", cwd=tmp_path, code=1)
+    report = json.loads(mcpgen("spec", "sync", "--format", "json", cwd=tmp_path, code=1).output)
+    assert [edit["name"] for edit in report["edited"]] == [NEWEST]
     assert tree(tmp_path / "spec") == before
     mcpgen("spec", "sync", "--update", cwd=tmp_path)
     mcpgen("spec", "add", NEXT, cwd=tmp_path)
