@@ -59,11 +59,14 @@ def parse(data: bytes | bytearray, limits: Limits) -> Message | list[Message]:
         return unread(data, too_large(limits).error)
     try:
         value = decode(data.removeprefix(BOM_UTF8) if data[:1] == b"\xef" else data)
+        is_deep = size > 2 * limits.nesting and _deeper(value, limits.nesting)
+    except MemoryError:
+        return unread(data, InvalidRequestError("The message is too large for the memory that is left"))
     except RecursionError:
         return unread(data, _too_deep(limits))
     except (msgspec.DecodeError, ValueError) as error:
         return _undecodable(data, str(error))
-    if size > 2 * limits.nesting and _deeper(value, limits.nesting):
+    if is_deep:
         message = classify(value)
         return Invalid(getattr(message, "id", None), _too_deep(limits), isinstance(message, Response))
     if type(value) is not list:
@@ -160,7 +163,7 @@ def _undecodable(data: bytes | bytearray, reason: str) -> Invalid:
 
     try:
         value = json.loads(data.decode("utf-8-sig", "replace"), strict=False, parse_int=_short_integer)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, MemoryError):
         return Invalid(None, ParseError(f"Parse error: {reason}"))
     if not _is_encodable(value):
         reason = "A string holds half of a surrogate pair, as when an emoji is cut in two"

@@ -84,7 +84,7 @@ class Item:
             raise TypeError(f"a {self.kind} has no option {unknown.pop()!r}")
         self.key = key
         self.subject = f"The {self.kind} {key!r}"
-        self.requires, self.scopes = (_names(options.get(each, ())) for each in ("requires", "scopes"))
+        self.requires, self.scopes = (one_or_more(options.get(each, ())) for each in ("requires", "scopes"))
         self.deprecated = options.get("deprecated")
         for name in self.requires:
             if not is_known(name):
@@ -127,7 +127,7 @@ class Item:
         return result
 
 
-def _names(given: Any) -> tuple[str, ...]:
+def one_or_more(given: Any) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 

@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 
@@ -13,22 +14,9 @@ def add_options(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add("--workers", type=int, default=1, metavar="N", help="the number of processes; more than one needs --store")
     add("--store", metavar="URL", help="keep state in Redis, as in redis://127.0.0.1:6379 (or set MCPGEN_STORE)")
     add("--revisions", metavar="SET", help="speak only these: one, a list A,B or a range A..B")
-    add(
-        "--allow-host",
-        action="append",
-        default=[],
-        dest="hosts",
-        metavar="NAME",
-        help="a name by which clients reach the server",
-    )
-    add(
-        "--allow-origin",
-        action="append",
-        default=[],
-        dest="origins",
-        metavar="URL",
-        help="a web page that may call the server",
-    )
+    repeated = partial(add, action="append", default=[])
+    repeated("--allow-host", dest="hosts", metavar="NAME", help="a name by which clients reach the server")
+    repeated("--allow-origin", dest="origins", metavar="URL", help="a web page that may call the server")
     return parser
 
 

@@ -15,7 +15,7 @@ from ...generated import types
 from ..errors import BusyError
 from ..limits import Limits
 from ..tables import Json
-from .catalog import Cache, Catalog, Deprecated, Options
+from .catalog import Cache, Catalog, Deprecated, Options, one_or_more
 from .completion import Completers
 from .connection import Connection
 from .context import Context
@@ -299,7 +299,7 @@ class Server:
         else:
             from .http.serving import serve_http
 
-            serve_http(self, host, http, workers, hosts, origins)
+            serve_http(self, host, http, workers, one_or_more(hosts), one_or_more(origins))
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         """Run with the options on the command line."""
@@ -317,7 +317,7 @@ class Server:
         """The ASGI application. Beyond loopback, it answers only to the names in `hosts` and the pages in `origins`."""
         from .http.app import App
 
-        return App(self, path, hosts, origins)
+        return App(self, path, one_or_more(hosts), one_or_more(origins))
 
     @asynccontextmanager
     async def running(self, app: object = None) -> AsyncIterator[None]:

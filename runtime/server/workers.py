@@ -30,7 +30,8 @@ class Workers:
         self.handlers: dict[str, Callable[..., object]] = {}
         """What this worker does with each kind of message."""
         self._store = store
-        self._outbox: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue()
+        self._outbox: dict[str, list[bytes]] = {}
+        self._posted = asyncio.Event()
         self._room = backlog
 
     def new_id(self) -> str:
@@ -56,31 +57,41 @@ class Workers:
         await self.send(EVERYONE, kind, *arguments)
 
     def post(self, to: str, kind: str, *arguments: Any) -> None:
-        """As `send`, but without waiting on the store. Posts keep their order, and wait while it is down."""
+        """As `send`, but without waiting on the store. Posts to one address stay in order, and outwait an outage."""
         message = encode((self.id, kind, arguments))
         if self._room > 0:
             self._room -= len(message)
-            self._outbox.put_nowait((to, message))
+            self._outbox.setdefault(to, []).append(message)
+            self._posted.set()
 
     async def deliver_posts(self) -> None:
+        """All that waits for one address goes as the lines of one message, or a busy worker would fall ever behind."""
         while True:
-            to, message = await self._outbox.get()
-            while True:
+            await self._posted.wait()
+            self._posted.clear()
+            for to in list(self._outbox):
+                messages = self._outbox[to]
+                count = len(messages)
                 try:
-                    await self._store.publish(to, message)
-                    break
+                    await self._store.publish(to, b"\n".join(messages))
                 except BusyError:
+                    self._posted.set()
                     await asyncio.sleep(0.1)
-            self._room += len(message)
-            self._outbox.task_done()
+                    break
+                self._room += sum(map(len, messages[:count]))
+                del messages[:count]
+                if not messages:
+                    del self._outbox[to]
 
     async def flush(self) -> None:
-        await self._outbox.join()
+        while self._outbox:
+            await asyncio.sleep(0.001)
 
-    def receive(self, message: bytes) -> None:
-        try:
-            sender, kind, arguments = decode(message)
-            if sender != self.id and kind in self.handlers:
-                self.handlers[kind](*arguments)
-        except Exception:
-            log.exception("A message from another worker could not be handled")
+    def receive(self, messages: bytes) -> None:
+        for message in messages.split(b"\n"):
+            try:
+                sender, kind, arguments = decode(message)
+                if sender != self.id and kind in self.handlers:
+                    self.handlers[kind](*arguments)
+            except Exception:
+                log.exception("A message from another worker could not be handled")

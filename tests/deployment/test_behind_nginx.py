@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 import sys
 import time
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
@@ -152,6 +153,28 @@ async def test_a_worker_killed_under_load_fails_only_the_calls_in_it(tmp_path):
         outcomes = await asyncio.gather(*map(outcome, slow), return_exceptions=True)
         assert sum(isinstance(each, FAILURES) for each in outcomes) == 2
         assert sum(isinstance(each, bytes) and b'"slow"' in each for each in outcomes) == 4
+
+
+async def test_a_worker_stopped_under_load_answers_the_calls_that_it_took(tmp_path):
+    with deployed(tmp_path, crowd.SERVER) as site:
+        loads = [Load(site.port, revision, STATELESS) for revision in islice(cycle(REVISIONS[:-1]), 20)]
+        async with loaded(loads):
+            site.workers[0].process.terminate()
+            assert await asyncio.to_thread(site.workers[0].process.wait, 15) == 0
+        assert not [failure for load in loads for failure in load.failures]
+
+
+async def test_stateless_calls_do_not_wait_on_a_redis_that_hangs(tmp_path):
+    with deployed(tmp_path, crowd.SERVER) as site:
+        stateless, stateful = Load(site.port, MODERN, STATELESS), Load(site.port, LEGACY, KINDS)
+        async with loaded([stateless, stateful]):
+            site.store.process.send_signal(signal.SIGSTOP)
+            before = stateless.answered
+            await until(lambda: stateless.answered > before + 100)
+            assert not stateful.failures
+            await until(lambda: stateful.failures)
+            site.store.process.send_signal(signal.SIGCONT)
+        assert not stateless.failures and stateful.sessions == 1
 
 
 @pytest.mark.parametrize("keeps", [True, False], ids=["append-only", "emptied"])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -71,6 +72,19 @@ def test_a_slow_reader_gets_refusals_in_place_of_unbounded_output():
         assert ["result" in reply for reply in replies] == [True] * 3 + [False] * 5
         process.send(call("echo", text="again"))
         assert text_of(process.take()) == "again"
+
+
+def test_a_message_that_does_not_fit_under_a_cap_on_memory_is_refused():
+    with started() as process:
+        process.send(call("echo", text="first"))
+        process.take()
+        resource.prlimit(process.pid, resource.RLIMIT_DATA, (128 * 1024 * 1024,) * 2)
+        process.send(
+            call("echo", text="@").replace(b'"@"', b"[%b1]" % (b"[]," * 2_500_000)) + call("echo", text="next")
+        )
+        refusal = process.take()
+        assert refusal["id"] == 1 and "memory" in refusal["error"]["message"]
+        assert text_of(process.take()) == "next"
 
 
 def test_sigterm_lets_a_running_call_finish_and_ends_a_listen():

@@ -26,8 +26,9 @@ from support.raw_clients import (
 )
 from support.sample_server import make
 
-from mcpgen import Limits
+from mcpgen import Limits, errors
 from mcpgen.runtime.server.store import MemoryStore
+from mcpgen.runtime.server.workers import Workers
 
 YES = {"sure": {"action": "accept"}}
 TOKEN = {"progressToken": 1}
@@ -155,6 +156,28 @@ async def test_tasks_in_both_forms(store):
         async with legacy.stream(legacy.message("tasks/result", taskId=ids[1])) as stream:
             await legacy.send({"jsonrpc": "2.0", "id": (await next_message(stream))["id"], "result": YES["sure"]})
             assert text_of(await next_message(stream)) == "accept"
+
+
+async def test_posts_outwait_an_outage_and_then_travel_together():
+    published, heard = [], []
+
+    class Unsteady(MemoryStore):
+        async def publish(self, channel, message):
+            published.append(message)
+            if len(published) == 1:
+                raise errors.BusyError("down")
+            await super().publish(channel, message)
+
+    store = Unsteady(Limits())
+    sender, receiver = Workers(store, 10**6), Workers(store, 10**6)
+    receiver.handlers["note"] = heard.append
+    await store.open([receiver.id], receiver.receive)
+    delivering = asyncio.create_task(sender.deliver_posts())
+    for note in (notes := [f"line\n{number}" for number in range(100)]):
+        sender.post(receiver.id, "note", note)
+    await until(lambda: heard)
+    delivering.cancel()
+    assert heard == notes and len(published) == 2
 
 
 async def test_http_with_sse(store):

@@ -32,7 +32,7 @@ class App:
         self._server = server
         self._paths = {path.rstrip("/"), "/sse"}
         own = [urlsplit(server.auth.resource).netloc] if server.auth else []
-        self._guard = Guard([*([hosts] if isinstance(hosts, str) else hosts), *own], origins)
+        self._guard = Guard([*hosts, *own], origins)
         self._engine: Engine | None = None
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:

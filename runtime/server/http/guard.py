@@ -20,10 +20,8 @@ def is_loopback(host: str) -> bool:
 
 class Guard:
     def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:
-        self._hosts = {_name(host) or host for host in ([hosts] if isinstance(hosts, str) else hosts)}
-        self._origins = {
-            origin.lower().rstrip("/").encode() for origin in ([origins] if isinstance(origins, str) else origins)
-        }
+        self._hosts = {_name(host) or host for host in hosts}
+        self._origins = {origin.lower().rstrip("/").encode() for origin in origins}
         self.objection = lru_cache(maxsize=64)(self._objection)
 
     def _objection(self, host: bytes, origin: bytes | None) -> str | None:

@@ -144,10 +144,24 @@ class Worker(uvicorn.Server):
         return await super().on_tick(counter) or (self._parent is not None and os.getppid() != self._parent)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """uvicorn waits for every response to end, which a stream only does once the engine has drained."""
+        await self._stop_taking_requests()
+        # uvicorn waits for every response to end, which a stream only does once the engine has drained.
         draining = asyncio.create_task(self._mcp.engine().drain())
         await super().shutdown(sockets)
         draining.cancel()
+
+    async def _stop_taking_requests(self) -> None:
+        """Close the port, but serve the requests that are on their way: a balancer cannot send a POST again."""
+        self._accept_waiting()
+        for server in self.servers:
+            server.close()
+        self.server_state.lame_duck = True
+        for connection in list(self.server_state.connections):
+            connection.retire(within=0)
+        for _ in range(10):
+            await asyncio.sleep(0.05)
+            if not self.server_state.connections:
+                break
 
 
 def serve_http(
@@ -155,7 +169,7 @@ def serve_http(
 ) -> None:
     own = [] if is_loopback(host) else [host, ANY_ADDRESS]
     config = uvicorn.Config(
-        server.asgi(hosts=[*([hosts] if isinstance(hosts, str) else hosts), *own], origins=origins),
+        server.asgi(hosts=[*hosts, *own], origins=origins),
         interface="asgi3",
         lifespan="on",
         ws="none",
