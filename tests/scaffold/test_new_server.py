@@ -1,6 +1,8 @@
 import json
 import os
 import re
+import shutil
+import subprocess
 import sys
 import tomllib
 
@@ -99,3 +101,21 @@ def test_build_follows_the_settings_and_touches_only_its_folder(tmp_path, monkey
     assert mcpgen("build").exit_code == 0
     assert {test.partition("[")[2] for test in passed_tests(folder)} == {"2026-07-28]"}
     assert own.items() <= contents(folder).items()
+
+
+def test_it_takes_the_options_of_mcpgen_run_and_a_print_at_import_goes_to_stderr(project, tmp_path):
+    source = shutil.copytree(project / "src", tmp_path / "src")
+    with open(source / "server_3d_notes" / "server.py", "a") as file:
+        file.write("print('imported', flush=True)\n")
+
+    def start(*options, **more):
+        command = [sys.executable, "-m", "server_3d_notes", *options]
+        return subprocess.run(command, cwd=source, capture_output=True, text=True, **more)
+
+    served = start(input='{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+    assert (json.loads(served.stdout)["result"], served.stderr) == ({}, "imported\n")
+    ours, theirs = (
+        set(re.findall(r"--[a-z-]+", text)) for text in (mcpgen("run", "--help").output, start("--help").stdout)
+    )
+    assert ours == theirs >= {"--workers", "--store"}
+    assert "need a store" in start("--http", "0", "--workers", "2").stderr
