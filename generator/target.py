@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -109,11 +110,24 @@ def mode_option(function: F) -> F:
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Run a command's conversation with a server. A failure of it ends the command with its message and status 1."""
     import asyncio
+    import signal
 
     from ..runtime.errors import McpError
 
+    async def until_terminated() -> T:
+        task = asyncio.current_task()
+        assert task
+        # As after Ctrl-C, the client then closes, and ends the server's processes.
+        with suppress(NotImplementedError, RuntimeError):
+            for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+                if signal.getsignal(number) is signal.SIG_DFL:
+                    task.get_loop().add_signal_handler(number, task.cancel)
+        return await work
+
     try:
-        return asyncio.run(work)
+        return asyncio.run(until_terminated())
+    except asyncio.CancelledError:
+        raise click.Abort from None
     except McpError as error:
         code = "" if error.code is None else f" ({error.code})"
         raise click.ClickException(printable(error.message) + code) from error

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 from msgspec import to_builtins
 
+from ...generated import load, types
 from ...runtime.client import Client
 from ...runtime.client.call import Call
 from ...runtime.client.connection import Connection
+from ...runtime.client.reading import tidied
 from ...runtime.errors import (
     BusyError,
     HeaderMismatchError,
@@ -18,9 +21,11 @@ from ...runtime.errors import (
     MissingRequiredClientCapabilityError,
     UnsupportedProtocolVersionError,
     URLElicitationRequiredError,
+    from_wire,
 )
 from ...runtime.server import Context, Server
 from ...runtime.server.capabilities import TASKS
+from ...runtime.server.exchange import ANONYMOUS
 from ...runtime.server.usage import CALLS
 from ...runtime.tables import Json
 from ..target import printable
@@ -32,12 +37,18 @@ _OF_NEGOTIATION = ("protocolVersion", "supportedVersions", "resultType", "ttlMs"
 
 
 class Bridge:
-    """`connect(**options)` makes a client of the upstream server. `server` is what to serve."""
+    """`connect(**options)` makes a client of the upstream server. `server` is what to serve.
 
-    def __init__(self, connect: Callable[..., Client], most_upstreams: int = 100, **options: Any) -> None:
+    `has_one_client` is for a bridge on stdio, where there is no other client to keep anything from.
+    """
+
+    def __init__(
+        self, connect: Callable[..., Client], most_upstreams: int = 100, has_one_client: bool = False, **options: Any
+    ) -> None:
         self.server = server = Server("mcpgen-bridge", **options)
         self._connect = connect
         self._most = most_upstreams
+        self._has_one_client = has_one_client
         self._upstreams: dict[str, Upstream] = {}
         self._spare: Upstream | None = None
         self._closing: set[asyncio.Task[None]] = set()
@@ -51,7 +62,7 @@ class Bridge:
 
     async def _live(self) -> AsyncIterator[None]:
         # Connecting before the first client does shows a wrong target at once, and keeps its probe from timing out.
-        spare = self._spare = Upstream(self.server, self._connect, EVERY_QUESTION)
+        spare = self._spare = Upstream(self.server, partial(self._connect, capabilities=EVERY_QUESTION))
         sweeper = asyncio.create_task(self._sweep())
         try:
             try:
@@ -84,8 +95,10 @@ class Bridge:
         if spare and (ctx.session is None or spare.client.era == "modern"):
             upstream, spare = spare, None
         else:
-            upstream = Upstream(self.server, self._connect, declared_by(ctx) if ctx.session else EVERY_QUESTION)
+            capabilities = declared_by(ctx) if ctx.session else EVERY_QUESTION
+            upstream = Upstream(self.server, partial(self._connect, capabilities=capabilities))
         upstream.owner, upstream.is_session = owner, ctx.session is not None
+        upstream.is_shared = owner == ANONYMOUS and not self._has_one_client
         self._upstreams[owner] = upstream
         if spare:
             await self._close(spare)  # First, as it may hold a port or a lock that the next process needs.
@@ -109,7 +122,7 @@ class Bridge:
             if ctx.method == "initialize":
                 await self._end(upstream.owner)
             raise
-        offered = dict(connection.capabilities_of_server)
+        offered = dict(tidied(connection.capabilities_of_server, types.ServerCapabilities))
         if not connection.offers("tasks.requests.tools.call"):
             offered.pop("tasks", None)
         described = relayed(connection.server, *_OF_NEGOTIATION)
@@ -147,9 +160,12 @@ class Bridge:
             result = await self._request(upstream, connection, method, params, ctx)
         except URLElicitationRequiredError as error:
             return _as_questions(error, ctx)
-        except (HeaderMismatchError, UnsupportedProtocolVersionError) as error:
-            # From the bridge, these would say that the client is at fault.
-            raise InternalError(f"The server refused the bridge's request: {error.message}") from error
+        except McpError as error:
+            # From the bridge, these would tell the client to mend its request and send it again.
+            read = from_wire({"code": error.code}, load(ctx.revision))
+            if any(isinstance(each, HeaderMismatchError | UnsupportedProtocolVersionError) for each in (error, read)):
+                raise InternalError(f"The server refused the bridge's request: {error.message}") from error
+            raise
         if result.get("resultType", "complete") != "complete":
             return relayed(result)
         result = mended(connection.revision.name, method, relayed(result, "resultType"))
@@ -164,20 +180,20 @@ class Bridge:
         call = Call(method)
         call.wants_task = ctx.supports("tasks")
         if connection.revision.era == "legacy":
-            return await upstream.request(ctx, method, params, call)
+            return await upstream.request(ctx, connection, method, params, call)
         if ctx.request_state is not None:
             params["requestState"] = ctx.request_state
         if ctx.input_responses:
             params["inputResponses"] = ctx.input_responses
         call.capabilities = declared_by(ctx, tasks=call.wants_task)
         try:
-            return await upstream.request(ctx, method, params, call)
+            return await upstream.request(ctx, connection, method, params, call)
         except MissingRequiredClientCapabilityError as error:
-            if call.wants_task or TASKS not in str(error.data):
+            if call.wants_task or ctx.era == "modern" or TASKS not in str(error.data):
                 raise
-        # The tool runs only as a task and the client has none, so the bridge waits for it.
+        # The tool runs only as a task and the client has neither tasks nor this error, so the bridge waits for it.
         call.capabilities = declared_by(ctx, tasks=True)
-        return await upstream.request(ctx, method, params, call)
+        return await upstream.request(ctx, connection, method, params, call)
 
 
 def _as_questions(error: McpError, ctx: Context) -> Json:

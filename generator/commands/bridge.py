@@ -58,5 +58,5 @@ def command(
             err=True,
         )
     most = max_upstreams or (10_000 if isinstance(target.address, str) else 100)
-    bridge = Bridge(partial(target.client, mode=mode, name="mcpgen-bridge"), most, **options)
+    bridge = Bridge(partial(target.client, mode=mode, name="mcpgen-bridge"), most, serving["http"] is None, **options)
     bridge.server.run_or_exit(serving)

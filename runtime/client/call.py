@@ -31,8 +31,10 @@ class Call:
     """Declared in place of the client's, where a revision declares them with each request."""
     is_relayed = False
     """Whether it is another client's call: caching, repeating and `input_required` are then left to that client."""
-    was_answered_late = False
-    """Whether the server has answered a request that was cancelled."""
+    is_unanswered = False
+    """Whether a request was given up, and the server has not answered it since."""
+    on_status: Callable[[str | None], object] | None = None
+    """Takes the status message of the call's task."""
     wants_task = False
     """Whether to ask for a task, where that is the client's choice."""
     refresh = False
@@ -70,7 +72,11 @@ class Call:
             log.exception("The callback for %s failed", method)
         else:
             if isawaitable(outcome):
-                self._callbacks = asyncio.create_task(_in_turn(self._callbacks, outcome, method))
+                self.defer(outcome, method)
+
+    def defer(self, work: Awaitable[object], method: str) -> None:
+        """Run work after the callbacks so far, and before the call ends."""
+        self._callbacks = asyncio.create_task(_in_turn(self._callbacks, work, method))
 
     def _expire(self) -> None:
         assert self._seconds is not None

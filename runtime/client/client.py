@@ -17,7 +17,7 @@ from .eras import THIS_PROCESS, EraMemory
 from .errors import ConnectError, InvalidResponseError
 from .negotiation import spoken
 from .questions import Callbacks, Eventually, OnElicit, OnSample, OnUrl, Roots
-from .reading import readable, typed
+from .reading import readable, tool_result, typed
 from .session import CALL_TOOL, LIST_TOOLS, SET_LEVEL, Session
 from .subscriptions import Subscription
 from .tasks import Task, conclude, task_id
@@ -182,8 +182,7 @@ class Client:
         **options: Unpack[Options],
     ) -> "types.CallToolResult":
         """Call a tool and wait for its result, also where it runs as a task. A tool's own failure sets `is_error`."""
-        result = await self.request(CALL_TOOL, _tool_params(name, arguments, meta), **options)
-        return typed(result if "content" in result else {**result, "content": []}, types.CallToolResult)
+        return tool_result(await self.request(CALL_TOOL, _tool_params(name, arguments, meta), **options))
 
     async def start_tool(
         self,

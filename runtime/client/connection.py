@@ -18,7 +18,6 @@ from ..tables import Json, Part, Revision
 from .call import Ask, Call, Notice, asking, log
 from .changes import CHANGES
 from .errors import InvalidResponseError, LimitError, OutcomeUnknownError, StaleConnectionError
-from .salvage import answer_within
 from .transport import Transport
 
 CANCELLED = "notifications/cancelled"
@@ -120,7 +119,7 @@ class Connection:
             answer = await sent.answer
         except asyncio.CancelledError:
             if self.agreed and (sent.answer.cancelled() or not sent.answer.done()):
-                self._calls[id] = call
+                self._calls[id], call.is_unanswered = call, True
                 self._cancel(id)
             raise
         finally:
@@ -130,7 +129,8 @@ class Connection:
         if isinstance(answer, McpError):
             raise answer
         if answer.result is None:
-            raise from_wire(answer.error or {}, revision, method)
+            error = from_wire(answer.error or {}, revision, method)
+            raise InvalidResponseError(f"An error with no code: {error}", error.data) if error.code is None else error
         return self.read(method, "result", answer.result)
 
     async def notify(self, method: str, params: Json) -> None:
@@ -160,11 +160,8 @@ class Connection:
                 self._settle(message.id, InvalidResponseError(f"Bad answer from the server. {message.error}"), origin)
             else:
                 log.warning("Skipped what is no message (%s): %r", message.error, data[:200])
-                if message is parsed and (answer := answer_within(data, message.error, limits)):
-                    if origin:
-                        return self._settle(*answer, origin)
-                    # It counts unless a sound answer follows, as when the server only logs what it is about to send.
-                    asyncio.get_running_loop().call_later(0.25, self._settle, *answer, None)
+                if message is parsed and not origin:
+                    self._salvage(data)
 
     def spawn(self, work: Coroutine[Any, Any, object], urgent: bool = False) -> "asyncio.Task[None]":
         """Run work until the connection closes. Closing gives `urgent` work a moment to finish."""
@@ -224,10 +221,18 @@ class Connection:
             if not sent.answer.done():
                 sent.answer.set_result(answer)
         elif type(id) is int and (call := self._calls.get(id)):
-            call.was_answered_late = True
+            call.is_unanswered = False
         elif failed and type(id) is not int and self._is_about_a_request(answer):
             self._strays.append(answer)
             self._place_strays()
+
+    def _salvage(self, line: bytes) -> None:
+        """Find the answer behind what a server printed with no newline, so that its request does not wait for ever."""
+        if (start := line.find(b'{"')) > 0 and isinstance(
+            rest := jsonrpc.parse(line[start:], self.host.limits), Response
+        ):
+            # It counts unless a sound answer follows, as when the server only logs what it is about to send.
+            asyncio.get_running_loop().call_later(0.25, self._settle, rest.id, rest, None)
 
     def _is_about_a_request(self, answer: Response | McpError) -> bool:
         if isinstance(answer, McpError) or not self.agreed:

@@ -21,6 +21,8 @@ _POST = {"Content-Type": "application/json", "Accept": f"application/json, {EVEN
 _STREAM_HEADERS = httpx2.Headers({"Content-Type": f"{EVENT_STREAM}; charset=utf-8-sig"})
 _STREAM_REQUEST = httpx2.Request("GET", "/")
 _REDIRECTS = (301, 302, 307, 308)
+_ENDPOINT_WAIT = 3.0
+"""A Streamable HTTP server may hold a GET stream open too, and never names an endpoint on it."""
 _KEEP_ALIVE = 4.0
 """Below the five seconds after which uvicorn and Node drop a connection, so that no POST races with that."""
 
@@ -150,14 +152,18 @@ class StreamableHttp(Transport):
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
             self._moved.clear()
             raise ConnectError(f"Could not reach {_shown(url)}: {getattr(error, 'os_error', error)}") from error
+        except aiohttp.ClientHttpProxyError as error:
+            # Its own text has the proxy's URL, with the password.
+            raise ConnectError(f"Could not reach {_shown(url)}: the proxy answered HTTP {error.status}") from None
         except (aiohttp.ClientError, OSError) as error:
             raise _broken(error) from error
         return reply
 
     def _proxy_for(self, url: URL) -> str | None:
         proxy = self._proxies.get(url.scheme)
-        direct = not proxy or url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or "")
-        return None if direct else proxy
+        if not proxy or url.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(url.host or ""):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
 
 
 class HttpSse(StreamableHttp):
@@ -171,13 +177,15 @@ class HttpSse(StreamableHttp):
         if not reply.is_stream:
             raise reply.error()
         events = reply.events()
-        async for event in events:
-            if event.event == "endpoint":
-                if (url := _within(self._moved.get(self._url, self._url), event.data.strip())) is None:
-                    raise ConnectError(f"The server named an endpoint on another origin: {event.data}")
-                self._url = url
-                self._reader = asyncio.create_task(self._read(events, receive, lost))
-                return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ENDPOINT_WAIT):
+                async for event in events:
+                    if event.event == "endpoint":
+                        if (url := _within(self._moved.get(self._url, self._url), event.data.strip())) is None:
+                            raise ConnectError(f"The server named an endpoint on another origin: {event.data}")
+                        self._url = url
+                        self._reader = asyncio.create_task(self._read(events, receive, lost))
+                        return
         raise InvalidResponseError("The server's event stream named no endpoint")
 
     async def close(self, patience: float = 2.0) -> None:

@@ -6,10 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...generated import BUILT, ERAS, KNOWN, REVISIONS, load
-from ..errors import (
-    McpError,
-    UnsupportedProtocolVersionError,
-)
+from ..errors import McpError, UnsupportedProtocolVersionError
 from ..tables import Json
 from .call import Call
 from .connection import Connection, Host
@@ -82,9 +79,12 @@ class Negotiation:
                 await self._shake_hands()
                 return self._remember()
             except McpError as error:
-                if not (isinstance(error, NegotiationError) or self._is_refusal(error)):
+                if not (isinstance(error, NegotiationError) or self._is_refusal(error) or _is_a_page(error)):
                     raise
                 self._memory.set(self._endpoint, None)
+            except asyncio.CancelledError:
+                self._memory.set(self._endpoint, None)  # A server that has turned modern may ignore the handshake.
+                raise
         await self._open()
         if not self._modern:
             return await self._shake_hands()
@@ -208,7 +208,7 @@ class Negotiation:
             try:
                 await self._open(sse=True)
             except McpError as fault:
-                if not (self._is_refusal(fault) or (isinstance(fault, HttpError) and fault.status < 400)):
+                if not (self._is_refusal(fault) or _is_a_page(fault)):
                     raise
             else:
                 return await self._shake_hands()
@@ -280,6 +280,11 @@ class Negotiation:
             if not step.cancel():
                 with suppress(asyncio.CancelledError):
                     step.exception()
+
+
+def _is_a_page(error: McpError) -> bool:
+    """Whether a GET brought something other than an event stream."""
+    return isinstance(error, HttpError) and error.status < 400
 
 
 def _listed(error: BaseException) -> list[str]:

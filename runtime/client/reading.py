@@ -31,6 +31,10 @@ def typed(value: Any, kind: type[T]) -> T:
     return result
 
 
+def tool_result(result: Json) -> "types.CallToolResult":
+    return typed({**result, "content": []} if result.get("content") is None else result, types.CallToolResult)
+
+
 def readable(method: str, page: Json) -> Iterator[tuple[Any, Any]]:
     """The items of a page that can be read, plain and typed. One odd item must not hide the others."""
     key, kind = LISTS[method]

@@ -9,7 +9,7 @@ from msgspec import Struct
 from ...generated import HEADERS
 from .. import headers as mirror
 from .. import jsonrpc
-from ..errors import McpError, MethodNotFoundError, from_wire
+from ..errors import InvalidParamsError, McpError, MethodNotFoundError, from_wire
 from ..tables import Json
 from .connection import Connection, Host, Sent
 from .errors import (
@@ -95,7 +95,9 @@ class HttpConnection(Connection):
         response = answer if isinstance(answer, jsonrpc.Response) and answer.error is not None else None
         is_ours = response is not None and response.id == sent.id
         refusal = from_wire(response.error or {}, self.revision, sent.method) if response else error
-        if self._lost_session(reply) and not (is_ours and isinstance(refusal, MethodNotFoundError)):
+        # Some servers send a 404 too for a method, tool or resource that they lack.
+        is_answer = is_ours and isinstance(refusal, MethodNotFoundError | InvalidParamsError)
+        if self._lost_session(reply) and not (is_answer and "session" not in refusal.message.lower()):
             raise self._stale(reply)
         is_foreign = reply.status in (400, 404, 405) and not is_ours and not isinstance(refusal, MODERN_ERRORS)
         if is_foreign and self.agreed and self.revision.opening == "per-request":
@@ -122,6 +124,8 @@ class HttpConnection(Connection):
             try:
                 with suppress(OutcomeUnknownError):
                     await self._read(reply, position, sent)
+                    if not self.agreed and self.revision.opening != "handshake":
+                        return  # An orderly end is a reply to the probe, where a break is a fault.
                 if sent.answer.done():
                     return
                 reply = await self._resume(position)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from msgspec import Struct
@@ -12,7 +12,7 @@ from ..errors import McpError, from_wire
 from ..tables import Json
 from .call import Call
 from .errors import InvalidResponseError, TaskCancelledError
-from .reading import typed
+from .reading import tool_result
 from .session import CALL_TOOL, Session
 
 _POLL_MS = 500
@@ -32,6 +32,11 @@ def task_id(result: Json) -> str | None:
     if isinstance(task, dict) and isinstance(id := task.get("taskId"), str):
         return id
     raise InvalidResponseError("The server sent a task without an id")
+
+
+def _interval(task: Json) -> float:
+    interval = task.get("pollIntervalMs", task.get("pollInterval"))
+    return max(interval if isinstance(interval, int | float) else _POLL_MS, 10) / 1000
 
 
 async def conclude(session: Session, tool: object, result: Json, call: Call) -> Json:
@@ -78,7 +83,7 @@ class Task:
     async def result(self, **options: Any) -> "types.CallToolResult":
         """Wait for the result, and answer the task's questions. The task goes on if the wait is given up."""
         async with self._new_call(CALL_TOOL, **options) as call:
-            return typed(await self.outcome(call), types.CallToolResult)
+            return tool_result(await self.outcome(call))
 
     async def cancel(self) -> None:
         if self.id is not None:
@@ -94,6 +99,7 @@ class Task:
         return await self._session.finish_tool(self._tool, self._result)
 
     async def _collect(self, call: Call) -> Json:
+        watcher = asyncio.create_task(self._watch(call)) if call.on_status else None
         try:
             return await self._send("tasks/result", call)
         except McpError as error:
@@ -101,10 +107,42 @@ class Task:
                 with suppress(McpError):
                     error = self._cancelled() if (await self.status()).status == "cancelled" else error
             raise error from None
+        finally:
+            if watcher:
+                watcher.cancel()
+
+    async def _watch(self, call: Call) -> None:
+        """`tasks/result` brings no status, and a server need not announce one."""
+        with suppress(McpError):
+            while True:
+                await asyncio.sleep(_interval(await self._get(call)))
+
+    async def _get(self, call: Call) -> Json:
+        task = await self._send("tasks/get", call)
+        if call.on_status:
+            call.on_status(message if isinstance(message := task.get("statusMessage"), str) else None)
+        return task
 
     async def _poll(self, call: Call) -> Json:
+        answering: dict[str, asyncio.Task[None]] = {}
+        try:
+            return await self._poll_answering(call, answering)
+        finally:
+            for each in answering.values():
+                each.cancel()
+
+    async def _poll_answering(self, call: Call, answering: "dict[str, asyncio.Task[None]]") -> Json:
+        # A user takes one question at a time. Another client gets them together.
+        turn = nullcontext() if call.is_relayed else asyncio.Lock()
+
+        async def answer(key: str, question: object) -> None:
+            async with turn:
+                answers = await self._session.answer({key: question}, call)
+            await self._send("tasks/update", call, inputResponses=answers)
+            self._answered.add(key)
+
         while True:
-            task = await self._send("tasks/get", call)
+            task = await self._get(call)
             status, result, error = task.get("status"), task.get("result"), task.get("error")
             if status == "completed" and isinstance(result, dict):
                 return result
@@ -114,12 +152,18 @@ class Task:
                 raise self._cancelled()
             if status not in ("working", "input_required"):
                 raise InvalidResponseError(f"The task {self.id} is {status}, and the server sent no outcome")
-            asked = task.get("inputRequests")
-            if isinstance(asked, dict) and (new := {key: asked[key] for key in asked if key not in self._answered}):
-                await self._send("tasks/update", call, inputResponses=await self._session.answer(new, call))
-                self._answered.update(new)
-            interval = task.get("pollIntervalMs")
-            await asyncio.sleep(max(interval if isinstance(interval, int | float) else _POLL_MS, 10) / 1000)
+            asked = task["inputRequests"] if isinstance(task.get("inputRequests"), dict) else {}
+            for key in answering.keys() - asked.keys():
+                answering.pop(key).cancel()  # The server has its answer, or has withdrawn it.
+            for key in asked:
+                if key not in answering and key not in self._answered:
+                    answering[key] = asyncio.create_task(answer(key, asked[key]))
+            if answering:
+                await asyncio.wait(answering.values(), timeout=_interval(task), return_when=asyncio.FIRST_COMPLETED)
+            else:
+                await asyncio.sleep(_interval(task))
+            for key in [key for key in answering if answering[key].done()]:
+                answering.pop(key).result()
 
     async def _send(self, method: str, call: Call, **params: Json) -> Json:
         return await self._session.perform(method, {"taskId": self.id, **params}, call)

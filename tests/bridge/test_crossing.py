@@ -129,10 +129,10 @@ async def test_unknown_keys_and_vendor_methods_pass_and_slips_do_not(upstream, r
     }
     news = []
     async with scripted(upstream, on) as server:
-        server.capabilities = {"tools": {}, "acme": {}}
+        server.capabilities = {"tools": {"listChanged": None}, "prompts": None, "acme": {}}
         bridge = Bridge(partial(Client, server.url, remember=False)).server
         async with Client(bridge, mode=revision, on_notification=lambda *told: news.append(told)) as client:
-            assert client.capabilities == server.capabilities
+            assert client.capabilities == {"tools": {}, "acme": {}}
             assert (await client.request("acme/do", {"task": 7}))["task"] == 7
             assert (await client.request("tools/list"))["tools"] == [tool("work", acme=1)]
             result = await client.request("tools/call", {"name": "work", "acme": 4, "_meta": {"traceparent": "t"}})
@@ -176,3 +176,54 @@ async def test_progress_waits_while_a_modern_client_answers():
             "accept",
             [1],
         )
+
+
+@pytest.mark.parametrize("upstream", [LEGACY, MODERN])
+@revisions("tasks")
+async def test_the_status_message_of_a_task(upstream, revision):
+    server = Server("slow", revisions=[upstream])
+
+    @server.tool(task="required")
+    async def grind(ctx: Context) -> None:
+        ctx.set_status("Halfway")
+        await asyncio.sleep(60)
+
+    async with Client(Bridge(partial(Client, server)).server, mode=revision) as client, asyncio.timeout(10):
+        task = await client.start_tool("grind")
+        while (await task.status()).message != "Halfway":
+            await asyncio.sleep(0.05)
+        await task.cancel()
+
+
+async def test_each_answer_reaches_a_task_as_it_comes_and_a_withdrawn_question_ends():
+    server = Server("racing", revisions=[MODERN])
+
+    @server.tool(task="required")
+    async def race(ctx: Context) -> str:
+        slow = asyncio.create_task(ctx.elicit("slow"))
+        answer = await ctx.elicit("quick")
+        slow.cancel()
+        return answer.action
+
+    async def answer(question):
+        return await asyncio.sleep(60 if question.message == "slow" else 0, {"action": "accept"})
+
+    async with Client(Bridge(partial(Client, server)).server, mode=LEGACY, on_elicit=answer) as client:
+        assert await said(client, "race", timeout=10) == "accept"
+
+
+async def test_a_modern_client_without_tasks_gets_the_servers_own_refusal():
+    refusal = {"requiredCapabilities": {"extensions": {"io.modelcontextprotocol/tasks": {}}}}
+    async with scripted(MODERN, {"tools/call": lambda seen: seen.error(-32021, refusal, status=400)}) as server:
+        async with Client(Bridge(partial(Client, server.url, remember=False)).server) as client:
+            with pytest.raises(errors.MissingRequiredClientCapabilityError):
+                await client.call_tool("work")
+        assert len(server.all("tools/call")) == 1
+
+
+async def test_a_code_of_the_servers_own_does_not_make_a_modern_client_call_again():
+    async with scripted(LEGACY, {"tools/call": lambda seen: seen.error(-32020)}) as server:
+        async with Client(Bridge(partial(Client, server.url, remember=False)).server) as client:
+            with pytest.raises(errors.InternalError, match="refused"):
+                await client.call_tool("work")
+        assert len(server.all("tools/call")) == 1

@@ -11,7 +11,7 @@ from support import varied_server
 from support.raw_clients import ASKABLE, in_memory, listening, until
 from support.scripted import MODERN, scripted
 
-from mcpgen import Auth, Caller, Client, Context, Limits, McpError, RequestTimeoutError, Server
+from mcpgen import Auth, Caller, Client, Limits, McpError
 from mcpgen.generator.bridge import Bridge, turns
 
 LEGACY = "2025-11-25"
@@ -54,32 +54,6 @@ async def test_each_client_gets_only_its_own(upstream):
 
     async with bridge.running():
         await asyncio.gather(*(visit(f"client {n}", (MODERN, MODERN, LEGACY)[n % 3], n % 2 == 0) for n in range(12)))
-
-
-async def test_the_question_of_a_cancelled_call_does_not_reach_the_next_client():
-    upstream, asked = Server("deaf", revisions=[LEGACY]), []
-
-    @upstream.tool
-    async def ask(message: str, ctx: Context) -> str:
-        await asyncio.sleep(0.3)
-        return (await ctx.elicit(message)).action
-
-    class Deaf:
-        """Passes on no cancellation."""
-
-        running = upstream.running
-
-        def connect(self, send):
-            connection = upstream.connect(send)
-            self.receive = lambda data: b"cancelled" in data or connection.receive(data)
-            self.close = connection.close
-            return self
-
-    bridge = Bridge(partial(Client, Deaf())).server
-    async with Client(bridge, on_elicit=lambda question: asked.append(question.message) or YES) as client:
-        with pytest.raises(RequestTimeoutError):
-            await client.call_tool("ask", {"message": "first"}, timeout=0.1)
-        assert (await said(client, "ask", message="second"), asked) == ("accept", ["second"])
 
 
 async def test_sessions_have_a_process_each_and_anonymous_clients_share_one():
@@ -129,7 +103,7 @@ async def test_a_question_that_is_never_answered_ends_and_frees_the_turn(monkeyp
     bridge = Bridge(
         partial(Client, varied_server.build(revisions=[LEGACY])), limits=Limits(answer_wait=answer_wait)
     ).server
-    async with in_memory(bridge, MODERN, ASKABLE) as absent, Client(bridge) as client:
+    async with in_memory(bridge, MODERN, ASKABLE) as absent, Client(bridge, roots=[]) as client:
         assert (await absent.call("wipe"))["result"]["resultType"] == "input_required"
         assert await said(client, "add", a=1, b=2) == "3"
         assert not bridge.engine().waiting

@@ -347,3 +347,11 @@ async def test_a_refusal_by_something_in_between_is_not_sent_again():
         with pytest.raises(HttpError, match="400: blocked"):
             await client.call_tool("work")
     assert len(server.all("tools/call")) == 1
+
+
+async def test_a_404_that_answers_the_request_does_not_end_the_session():
+    async with scripted(LEGACY, {"resources/read": lambda seen: seen.error(-32002, status=404)}) as server:
+        async with Client(server.url) as client:
+            with pytest.raises(errors.ResourceNotFoundError):
+                await client.read_resource("notes://never")
+        assert (server.sessions, len(server.all("resources/read"))) == (1, 1)

@@ -15,6 +15,8 @@ LEGACY_SIGNS = {
     "200 with -32601": lambda seen: seen.error(-32601),
     "404 with -32601": lambda seen: seen.error(-32601, status=404),
     "an empty result": {},
+    "a stream that ends with no message": lambda seen: seen.stream(": nothing\n\n"),
+    "an error with no code": lambda seen: seen.error(None),
     "202": lambda seen: web.Response(status=202),
     "a web page": lambda seen: web.Response(text="<html>", content_type="text/html"),
 }
@@ -128,6 +130,37 @@ def old_transport(endpoint):
 async def test_a_refused_handshake_goes_on_to_the_old_transport(mode):
     async with scripted(on=old_transport("/messages?id=1")) as server, Client(server.url, mode) as client:
         assert (client.transport, (await client.call_tool("work")).content[0].text) == ("http+sse", "old")
+
+
+async def test_servers_of_two_eras_on_one_origin_are_remembered_apart():
+    def by_path(seen):
+        server.revision = MODERN if seen.request.path == "/mcp/new" else "2025-11-25"
+        return server.usual(seen)
+
+    # The new one shakes hands too, so the old one's era would never prove wrong for it.
+    async with scripted(on={"server/discover": by_path}) as server:
+        for path, era in [("old", "legacy"), ("new", "modern")] * 2:
+            server.revision = "2025-11-25"
+            async with Client(f"{server.url}/{path}") as client:
+                assert client.era == era
+    assert [seen.request.path for seen in server.all("server/discover")].count("/mcp/old") == 1
+
+
+@pytest.mark.parametrize("holds_stream", [False, True])
+async def test_a_server_that_has_left_the_old_transport_is_probed_again(monkeypatch, holds_stream):
+    async def get(seen):
+        if holds_stream:
+            await seen.stream(": open\n\n")
+            await asyncio.sleep(60)
+        return web.Response(text="Welcome")
+
+    monkeypatch.setattr("mcpgen.runtime.client.http._ENDPOINT_WAIT", 0.5)
+    async with scripted(on=old_transport("/messages")) as server:
+        async with Client(server.url) as client:
+            assert client.transport == "http+sse"
+        server.on = {"GET": get}
+        async with Client(server.url, connect_timeout=10) as client:
+            assert client.era == "modern"
 
 
 async def test_credentials_stay_on_their_origin():

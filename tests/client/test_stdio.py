@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.raw_clients import until
 
 from mcpgen import (
     Client,
@@ -180,6 +181,22 @@ async def test_closing_leaves_no_process(odd, quirks):
         await held
     await asyncio.sleep(0.1)
     assert not any(map(is_running, pids))
+
+
+async def test_a_terminated_command_leaves_no_process(odd, tmp_path):
+    mcpgen = Path(sys.executable).with_name("mcpgen")
+    noting_its_pid = ["sh", "-c", 'echo $$ > "$0"; exec "$@"', tmp_path / "pid", *odd(stubborn=1)]
+    command = await asyncio.create_subprocess_exec(mcpgen, "call", "hold", "--", *noting_its_pid)
+    await until(lambda: (tmp_path / "log").exists() and "tools/call" in odd.log())
+    command.terminate()
+    assert (await command.wait(), is_running(int((tmp_path / "pid").read_text()))) == (1, False)
+
+
+async def test_null_content_is_none(odd):
+    async with Client(odd()) as client:
+        answer = '{"jsonrpc": "2.0", "id": ID, "result": {"content": null, "structuredContent": {"n": 1}}}'
+        result = await client.call_tool("raw", {"text": answer})
+    assert (result.content, result.structured_content) == ([], {"n": 1})
 
 
 async def test_a_command_that_does_not_run_says_why():

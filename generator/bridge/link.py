@@ -1,0 +1,192 @@
+"""One connection to the upstream server, and the way back from it to the client whose message it is."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from ...generated import META
+from ...runtime.client import Client, HttpError, OutcomeUnknownError
+from ...runtime.client.call import Call
+from ...runtime.client.changes import CHANGES
+from ...runtime.client.connection import LOG, PROGRESS
+from ...runtime.client.reading import LISTS
+from ...runtime.client.tasks import conclude, task_id
+from ...runtime.errors import CannotAskError, InternalError, McpError
+from ...runtime.server import Context
+from ...runtime.tables import Json
+from .relaying import is_loud_enough, relayed
+
+if TYPE_CHECKING:
+    from .upstream import Upstream
+
+ROOTS = "roots/list"
+GRACE = 1.0
+"""How long a server gets to answer a cancelled call, and so to say that it has stopped."""
+_MOST_STRAYS = 100
+
+
+class Link:
+    def __init__(self, upstream: "Upstream", connect: Callable[..., Client]) -> None:
+        self.client = connect(on_request=partial(self._ask, None), on_notification=partial(self._pass_on, None))
+        self.client.session.is_open = True
+        self.calls: dict[Context, Call] = {}
+        self.roots: object = None
+        """Those that a client gave. The server may have kept them."""
+        self._upstream = upstream
+        self._running: list[Context] = []
+        self._tasks: dict[str, Context] = {}
+        self._questions: dict[asyncio.Task[Json], Context] = {}
+        self._borrowed: set[asyncio.Task[Json]] = set()
+        self._refusals: dict[Context, CannotAskError] = {}
+        self._strays: list[tuple[Call, asyncio.Event]] = []
+        self._strayed = 0.0
+
+    @property
+    def has_strays(self) -> bool:
+        """Whether a call that its client has left may still be running, and send what names no call."""
+        if self._strays:
+            self._strays = [(call, ended) for call, ended in self._strays if call.is_unanswered and not ended.is_set()]
+        return bool(self._strays)
+
+    async def outwait_strays(self) -> bool:
+        """Whether there are none, or the server says in time that they have ended."""
+        while self.has_strays and monotonic() < self._strayed + GRACE:
+            await asyncio.sleep(0.02)
+        return not self.has_strays
+
+    async def send(self, ctx: Context, method: str, params: Json, call: Call, in_doubt: bool) -> Json:
+        """The server's first answer. `in_doubt` is for a call that can cause messages which do not name it."""
+        call.ask, call.notice = partial(self._ask, ctx), partial(self._pass_on, ctx)
+        if method not in LISTS:
+            self._running.append(ctx)
+        try:
+            result = await self.client.session.perform(method, params, call)
+        except McpError as error:
+            if isinstance(error, OutcomeUnknownError) or (isinstance(error, HttpError) and error.status >= 500):
+                call.is_unanswered = True
+            raise self._refusals.get(ctx, error) if error.code is not None else error from None
+        finally:
+            if method not in LISTS:
+                self._running.remove(ctx)
+            if call.is_unanswered and in_doubt and self._upstream.is_shared:
+                self._note_stray(call)
+        if self._refusals and result.get("isError") and ctx in self._refusals:
+            # The server was told that it could ask, so only the bridge can say what the client lacks.
+            raise self._refusals[ctx]
+        return result
+
+    async def conclude(self, ctx: Context, tool: object, result: Json, call: Call) -> Json:
+        """The final result of a tool. A task of the server's becomes one of the bridge's, if the client has them."""
+        if (task := task_id(result)) is None:
+            return await self.client.session.finish_tool(tool, result)
+        self._tasks[task], call.log_level = ctx, None
+        try:
+            if await ctx.become_task():
+                call.on_status = ctx.set_status
+            return await conclude(self.client.session, tool, result, call)
+        finally:
+            self._tasks.pop(task, None)
+
+    async def return_borrowed(self, ctx: Context) -> None:
+        """Keep a call open while its stream carries a question that may be another call's."""
+        if self._borrowed and (borrowed := self._borrowed.intersection(self._open_questions(ctx))):
+            await asyncio.wait(borrowed)
+
+    def forget(self, ctx: Context) -> None:
+        del self.calls[ctx]
+        self._refusals.pop(ctx, None)
+
+    async def put(self, ctx: Context, method: str, params: Json, is_borrowed: bool = False) -> Json:
+        """Put a question to the client of a call."""
+        question = asyncio.create_task(ctx.ask(method, params))
+        self._questions[question] = ctx
+        if is_borrowed:
+            self._borrowed.add(question)
+        try:
+            await self._upstream.turns.await_answer(ctx, question)
+        finally:
+            question.cancel()
+            del self._questions[question]
+            self._borrowed.discard(question)
+        if not question.done() or question.cancelled():
+            raise InternalError("The client did not answer before its call ended or others needed their turn")
+        return question.result()
+
+    def _note_stray(self, call: Call) -> None:
+        assert self.client.session.current
+        if self.has_strays and len(self._strays) >= _MOST_STRAYS:
+            # One that can never be answered stands for them all.
+            self._strays, call = [], Call("strays")
+            call.is_unanswered = True
+        self._strays.append((call, self.client.session.current.ended))
+        self._strayed = monotonic()
+
+    def _open_questions(self, ctx: Context) -> "list[asyncio.Task[Json]]":
+        return [each for each, asked in self._questions.items() if asked is ctx and not each.done()]
+
+    def _addressee(self, guess: Context | None, method: str | None, params: Json) -> Context | None:
+        """Whose a notification is, or with no `method` a question. For logs and questions, `guess` may be wrong."""
+        is_shared = self._upstream.is_shared
+        meta = params.get("_meta")
+        related = meta.get(META["related_task"]) if isinstance(meta, dict) else None
+        if isinstance(related, dict):
+            named = self._tasks.get(str(related.get("taskId")))
+            return named if named or is_shared else guess
+        if guess and (method not in (LOG, None) or self.client.era == "modern"):
+            return guess
+        if guess and self._upstream.is_session and guess.method not in LISTS:
+            return guess
+        # Servers forget to name the task in its logs.
+        if is_shared and (self.client.era == "modern" or self.has_strays or (method == LOG and self._tasks)):
+            return None
+        return self._running[0] if len(self._running) == 1 else None
+
+    async def _ask(self, guess: Context | None, method: str, params: Json) -> Json:
+        upstream, ctx, params = self._upstream, self._addressee(guess, None, params), relayed(params)
+        if upstream.is_session and (not ctx or (method == ROOTS and self.client.era == "legacy")):
+            # It may be another call's, or none's, and must not end with the call that happens to carry it.
+            try:
+                return await upstream.server.ask(upstream.owner, method, params)
+            except CannotAskError:
+                if not (ctx := ctx or next(iter(self.calls), None)):
+                    raise
+            return await self.put(ctx, method, params, is_borrowed=True)
+        if not ctx:
+            raise InternalError(f"No client that can answer {method} is waiting for a call")
+        try:
+            answer = await self.put(ctx, method, params)
+        except CannotAskError as error:
+            if ctx.era == "modern" and ctx in self.calls:
+                self._refusals[ctx] = error
+            raise
+        if method == ROOTS and self.client.era == "legacy":
+            self.roots = answer["roots"]
+        return answer
+
+    def _pass_on(self, guess: Context | None, method: str, params: Json) -> Awaitable[None] | None:
+        if method in CHANGES or method.startswith(("notifications/tasks", "notifications/subscriptions/")):
+            return None  # Those of the bridge's own subscriptions and tasks take their place.
+        upstream, ctx = self._upstream, self._addressee(guess, method, params)
+        if not ctx and not upstream.is_shared and (upstream.is_session or method != LOG):
+            ctx = next(iter(self._running), None)  # Any of them leads to the one client.
+        if method == LOG and not is_loud_enough(params, upstream.level_for(ctx)):
+            return None
+        if not ctx:
+            if upstream.is_session:
+                upstream.server.notify(method, relayed(params), to=upstream.owner)
+        elif ctx is guess:
+            return self._notify(ctx, method, relayed(params))
+        elif call := self.calls.get(ctx):
+            call.defer(self._notify(ctx, method, relayed(params)), method)  # So that it goes before the result.
+        return None
+
+    async def _notify(self, ctx: Context, method: str, params: Json) -> None:
+        # While a modern client answers, it has no request open that could carry this.
+        while ctx.era == "modern" and (open := self._open_questions(ctx)):
+            await asyncio.wait(open)
+        if method != PROGRESS:
+            await ctx.notify(method, params)
+        elif ctx.progress_token is not None:
+            await ctx.notify(method, {**params, "progressToken": ctx.progress_token})

@@ -1,0 +1,77 @@
+"""A stdio server, written without mcpgen, that stops for no cancellation and keeps the first roots that it gets.
+
+Its argument is its revision. It answers a cancellation only for a call with `answers_cancellation`.
+"""
+
+import asyncio
+import json
+import os
+import sys
+from itertools import count
+
+REVISION = sys.argv[1]
+CAPABILITIES = {"tools": {"listChanged": True}, "logging": {}, "resources": {"subscribe": True}}
+ids, questions, calls, kept = count(), {}, {}, {}
+gate = asyncio.Event()
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+async def ask(method, **params):
+    questions[id := next(ids)] = asyncio.get_running_loop().create_future()
+    send(id=id, method=method, params=params)
+    return await questions[id]
+
+
+async def work(id, pause=0, held=False, release=False, log=None, question=None, roots=False, touch=False, **_):
+    await asyncio.sleep(pause)
+    if held:
+        await gate.wait()
+    if release:
+        gate.set()
+        await asyncio.sleep(0.05)
+    said = {"pid": os.getpid()}
+    if log:
+        send(method="notifications/message", params={"level": "error", "data": log})
+        send(method="acme/news", params={"data": log})
+    if touch and "subscribed" in kept:
+        send(method="notifications/resources/updated", params={"uri": kept["subscribed"] + "/part"})
+    if question:
+        form = {"type": "object", "properties": {}}
+        said["answer"] = (await ask("elicitation/create", message=question, requestedSchema=form)).get("result")
+    if roots:
+        if "roots" not in kept and (answer := (await ask("roots/list")).get("result")):
+            kept["roots"] = [root["uri"] for root in answer["roots"]]
+        said["roots"] = kept.get("roots")
+    content = [{"type": "text", "text": json.dumps(said)}]
+    send(id=id, result={"content": content, "isError": bool(question) and not said["answer"]})
+
+
+async def main():
+    reader = asyncio.StreamReader()
+    await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
+    async for line in reader:
+        message = json.loads(line)
+        id, method, params = message.get("id"), message.get("method"), message.get("params", {})
+        if method is None:
+            questions.pop(id).set_result(message)
+        elif method == "tools/call":
+            calls[id] = asyncio.create_task(work(id, **params["arguments"])), params["arguments"]
+        elif method == "notifications/cancelled":
+            task, arguments = calls[params["requestId"]]
+            if arguments.get("answers_cancellation") and task.cancel():
+                send(id=params["requestId"], error={"code": 0, "message": "Cancelled"})
+        elif method == "initialize":
+            info = {"name": "deaf", "version": "1"}
+            send(id=id, result={"protocolVersion": REVISION, "capabilities": CAPABILITIES, "serverInfo": info})
+        elif method == "server/discover" and REVISION >= "2026":
+            send(id=id, result={"supportedVersions": [REVISION], "capabilities": {"tools": {}, "logging": {}}})
+        elif id is not None:
+            if method == "resources/subscribe":
+                kept["subscribed"] = params["uri"]
+            send(id=id, result={"tools": []} if method == "tools/list" else {})
+
+
+asyncio.run(main())

@@ -1,0 +1,142 @@
+"""Questions, logs and roots that name no call, from a server that takes no care."""
+
+import asyncio
+import json
+import sys
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import pytest
+from support.raw_clients import listening, until
+
+from mcpgen import Client, RequestTimeoutError, errors
+from mcpgen.generator.bridge import Bridge, link
+
+LEGACY, MODERN = "2025-11-25", "2026-07-28"
+YES = {"action": "accept", "content": {}}
+
+
+@asynccontextmanager
+async def bridge_to(revision, **options):
+    command = [sys.executable, str(Path(__file__).with_name("deaf_server.py")), revision]
+    server = Bridge(partial(Client, command), **options).server
+    async with server.running():
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def short_grace(monkeypatch):
+    monkeypatch.setattr(link, "GRACE", 0.3)
+
+
+def curious(bridge, heard, mode=MODERN):
+    return Client(
+        bridge,
+        mode,
+        on_elicit=lambda question: heard.append(question.message) or YES,
+        on_log=lambda entry: heard.append(entry.data),
+    )
+
+
+async def work(client, **arguments):
+    return json.loads((await client.call_tool("work", arguments)).content[0].text)
+
+
+async def abandon(client, **arguments):
+    with pytest.raises(RequestTimeoutError):
+        await client.call_tool("work", {"held": True, **arguments}, timeout=0.2)
+
+
+@pytest.mark.parametrize(
+    ("revision", "kind", "is_curious"),
+    [(LEGACY, "question", True), (LEGACY, "question", False), (LEGACY, "log", False), (MODERN, "log", True)],
+)
+async def test_what_a_cancelled_call_sends_later_reaches_nobody(revision, kind, is_curious):
+    heard = []
+    async with bridge_to(revision) as bridge, curious(bridge, heard) as second:
+        async with curious(bridge, []) if is_curious else Client(bridge) as first:
+            before = (await work(first))["pid"]
+            await abandon(first, **{kind: "first"})
+        await work(second, release=True, **{kind: "second"})
+        assert heard == ["second"]
+        assert not Path("/proc", str(before)).exists()
+
+
+async def test_a_client_that_hears_nothing_keeps_the_connection_and_is_told_nothing():
+    news = []
+    async with bridge_to(LEGACY) as bridge, Client(bridge, on_notification=lambda *told: news.append(told)) as client:
+        before = await work(client, log="mine")
+        await abandon(client, log="another's")
+        assert (await work(client, release=True), news) == (before, [("acme/news", {"data": "mine"})])
+
+
+@pytest.mark.parametrize(("has_one_client", "is_answered"), [(True, False), (False, True)])
+async def test_the_connection_stays_where_nothing_can_leak(has_one_client, is_answered):
+    async with bridge_to(LEGACY, has_one_client=has_one_client) as bridge, curious(bridge, []) as client:
+        before = await work(client)
+        await abandon(client, answers_cancellation=is_answered)
+        assert await work(client) == before
+
+
+async def test_subscriptions_move_to_the_fresh_connection():
+    async with bridge_to(LEGACY) as bridge, curious(bridge, []) as client, client.listen(uris=["a://b"]) as changes:
+        await abandon(client)
+        await work(client)
+        assert (await anext(changes)).uri == "a://b"
+        await work(client, touch=True)
+        assert (await asyncio.wait_for(anext(changes), 5)).uri == "a://b"
+
+
+async def test_roots_that_the_server_keeps_serve_only_clients_that_have_them():
+    async with (
+        bridge_to(LEGACY) as bridge,
+        Client(bridge, roots=["file:///ada"]) as ada,
+        Client(bridge, roots=["file:///bob"]) as bob,
+        Client(bridge) as rootless,
+    ):
+        first, again, *others = [await work(client, roots=True) for client in (ada, ada, bob, rootless)]
+    assert (first == again, first["roots"]) == (True, ["file:///ada"])
+    assert [each["roots"] for each in others] == [["file:///bob"], None]
+
+
+async def test_a_client_that_cannot_be_asked_learns_what_it_lacks():
+    async with bridge_to(LEGACY) as bridge, Client(bridge) as client:
+        with pytest.raises(errors.MissingRequiredClientCapabilityError) as caught:
+            await work(client, question="Sure?")
+    assert "elicitation" in caught.value.data["requiredCapabilities"]
+
+
+@pytest.mark.parametrize("over_http", [False, True])
+async def test_a_sessions_question_outlives_another_call(over_http):
+    other = None
+
+    async def slowly(question):
+        await until(other.done)
+        return YES
+
+    async with (
+        bridge_to(LEGACY) as bridge,
+        listening(bridge.asgi()) as url,
+        Client(url if over_http else bridge, LEGACY, on_elicit=slowly) as client,
+    ):
+        other = asyncio.create_task(work(client, pause=0.3))
+        await asyncio.sleep(0.1)
+        assert (await work(client, question="Sure?"))["answer"] == YES
+
+
+async def test_a_call_that_hears_nothing_passes_a_user_who_is_thinking():
+    heard, passed = [], []
+
+    async def think(question):
+        heard.append(question.message)
+        passed.append(await other.call_tool("work", {"log": "other's", "question": "other's"}, timeout=10))
+        return YES
+
+    async with (
+        bridge_to(LEGACY) as bridge,
+        Client(bridge) as other,
+        Client(bridge, on_elicit=think, on_log=lambda entry: heard.append(entry.data)) as client,
+    ):
+        assert (await work(client, question="mine"))["answer"] == YES
+    assert (heard, passed[0].is_error) == (["mine"], True)
