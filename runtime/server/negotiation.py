@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from ...generated import BUILT, ERAS, META, REVISIONS, load
+from .. import revision_sets
 from ..errors import (
     HeaderMismatchError,
     InvalidParamsError,
@@ -29,17 +30,8 @@ def select(revisions: str | Iterable[str] | None) -> tuple[str, ...]:
     """The revisions that a list, or a text such as `A,B`, `A..B` or `A..`, names; oldest first."""
     if revisions is None:
         return tuple(REVISIONS)
-    chosen: set[str] = set()
-    for part in revisions.split(",") if isinstance(revisions, str) else revisions:
-        first, dots, last = part.strip().partition("..")
-        ends = (first or REVISIONS[0], last or REVISIONS[-1]) if dots else (first, first)
-        for name in ends:
-            if name not in BUILT:
-                raise ValueError(f"there is no revision {name!r} in this build; it has {', '.join(BUILT)}")
-        chosen.update(BUILT[BUILT.index(ends[0]) : BUILT.index(ends[1]) + 1])
-    if not chosen:
-        raise ValueError(f"{revisions!r} names no revision")
-    return tuple(name for name in BUILT if name in chosen)
+    text = revisions if isinstance(revisions, str) else ",".join(revisions)
+    return tuple(revision_sets.select(text, BUILT, REVISIONS))
 
 
 class Negotiator:

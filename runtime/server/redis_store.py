@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
@@ -56,26 +56,23 @@ class RedisStore:
     """Each record is a hash of JSON values with a `format` field, under a prefix made from the server's name."""
 
     def __init__(self, url: str, name: str) -> None:
-        pool = BlockingConnectionPool.from_url(
+        self._redis: Any = Redis.from_url(
             url,
-            max_connections=32,
-            timeout=TIMEOUT,
             socket_timeout=TIMEOUT,
             socket_connect_timeout=TIMEOUT,
             socket_keepalive=True,
             # One more try replaces a connection that a restart of Redis has closed.
             retry=Retry(NoBackoff(), 1, (RedisConnectionError,)),
         )
-        self._redis: Any = Redis.from_pool(pool)
         self._prefix = f"mcpgen:{name}:"
         # Channels, unlike keys, are shared between the databases of one Redis.
-        self._channel = f"{self._prefix}{pool.connection_kwargs.get('db', 0)}:{FORMAT.decode()}:"
-        self._put, self._get, self._add = (self._redis.register_script(script) for script in (_PUT, _GET, _ADD))
+        self._channel = f"{self._prefix}{self._redis.connection_pool.connection_kwargs.get('db', 0)}:{FORMAT.decode()}:"
         self._channels: list[str] = []
-        self._listening: asyncio.Task[None] | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._waiting: list[tuple[tuple[Any, ...], asyncio.Future[Any]]] = []
+        self._asked = asyncio.Event()
         self._subscribed = asyncio.Event()
         self._unsettled = 0.0
-        self._reachable = True
 
     async def open(self, channels: Sequence[str], receive: Receiver) -> None:
         self._channels = [self._channel + channel for channel in channels]
@@ -84,30 +81,34 @@ class RedisStore:
         except (RedisError, OSError) as error:
             await self._redis.aclose()
             raise BusyError(f"The store cannot be reached: {error}") from None
-        self._listening = asyncio.create_task(self._listen(receive))
-        await self._ask(asyncio.wait_for(self._subscribed.wait(), TIMEOUT))
+        self._tasks = [asyncio.create_task(work) for work in (self._listen(receive), self._send_waiting())]
+        try:
+            await asyncio.wait_for(self._subscribed.wait(), TIMEOUT)
+        except TimeoutError:
+            await self.close(receive)
+            raise BusyError("The store does not let this server subscribe to its channels") from None
         await self.tend()
 
     async def close(self, receive: Receiver) -> None:
-        if self._listening:
-            self._listening.cancel()
-            await asyncio.wait([self._listening])
+        for task in self._tasks:
+            task.cancel()
+            await asyncio.wait([task])
         await self._redis.aclose()
 
     async def get(self, key: str, life: float | None = None) -> Json | None:
-        return _record(key, await self._ask(self._get([self._prefix + key], [_milliseconds(life) if life else 0])))
+        return _record(key, await self._ask("EVAL", _GET, 1, self._prefix + key, _milliseconds(life) if life else 0))
 
     async def put(self, key: str, fields: Json, life: float, only: Condition = None) -> bool:
         pairs = [part for name, value in fields.items() for part in (name, encode(value))]
         arguments = [only or "any", _milliseconds(life), "format", FORMAT, *pairs]
-        return bool(await self._ask(self._put([self._prefix + key], arguments)))
+        return bool(await self._ask("EVAL", _PUT, 1, self._prefix + key, *arguments))
 
     async def delete(self, key: str) -> None:
-        await self._ask(self._redis.delete(self._prefix + key))
+        await self._ask("DEL", self._prefix + key)
 
     async def add(self, key: str, amounts: Mapping[str, int]) -> Mapping[str, int]:
         pairs = [part for pair in amounts.items() for part in pair]
-        return _record(key, await self._ask(self._add([self._prefix + key], [FORMAT, *pairs]))) or {}
+        return _record(key, await self._ask("EVAL", _ADD, 1, self._prefix + key, FORMAT, *pairs)) or {}
 
     async def publish(self, channel: str, message: bytes) -> None:
         # Redis keeps nothing for a worker that has yet to subscribe again.
@@ -117,15 +118,15 @@ class RedisStore:
                 raise BusyError(_UNREACHABLE)
         if len(message) > LARGE:
             key = f"{self._channel}message:{os.urandom(16).hex()}"
-            await self._ask(self._redis.set(key, message, ex=PRESENCE))
+            await self._ask("SET", key, message, "EX", PRESENCE)
             message = key.encode()
-        await self._ask(self._redis.publish(self._channel + channel, message))
+        await self._ask("PUBLISH", self._channel + channel, message)
 
     async def is_heard(self, channel: str) -> bool:
         name = self._channel + channel
         while True:
-            [(_, listeners)] = await self._ask(self._redis.pubsub_numsub(name))
-            if listeners and await self._ask(self._redis.exists(name)):
+            [(_, listeners)], exists = await asyncio.gather(self._ask("PUBSUB NUMSUB", name), self._ask("EXISTS", name))
+            if listeners and exists:
                 return True
             if monotonic() > self._unsettled:
                 return False
@@ -133,7 +134,7 @@ class RedisStore:
 
     async def tend(self) -> None:
         for name in self._channels:
-            await self._ask(self._redis.set(name, FORMAT, ex=PRESENCE))
+            await self._ask("SET", name, FORMAT, "EX", PRESENCE)
 
     async def _listen(self, receive: Receiver) -> None:
         is_first = True
@@ -158,16 +159,37 @@ class RedisStore:
             self._unsettled = monotonic() + GRACE
             await asyncio.sleep(0.2)
 
-    async def _ask(self, command: Awaitable[Any]) -> Any:
-        try:
-            answer = await command
-        except (RedisError, OSError) as error:
-            if self._reachable:
-                log.error("The store cannot be reached: %s", error)
-            self._reachable = False
-            raise BusyError(_UNREACHABLE) from None
-        self._reachable = True
+    def _ask(self, *command: Any) -> asyncio.Future[Any]:
+        if self._tasks[-1].done():
+            raise BusyError(_UNREACHABLE)
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting.append((command, answer))
+        self._asked.set()
         return answer
+
+    async def _send_waiting(self) -> None:
+        """Commands that gather during one round trip share the next. That is cheaper, and first come first served."""
+        was_reachable = True
+        while True:
+            await self._asked.wait()
+            self._asked.clear()
+            waiting, self._waiting = self._waiting, []
+            pipeline = self._redis.pipeline(transaction=False)
+            for command, _ in waiting:
+                pipeline.execute_command(*command)
+            try:
+                replies = await pipeline.execute(raise_on_error=False)
+            except Exception as error:
+                replies = [error] * len(waiting)
+            for (_, answer), reply in zip(waiting, replies, strict=True):
+                has_failed = isinstance(reply, Exception)
+                if has_failed and was_reachable:
+                    log.error("The store cannot be reached: %s", reply)
+                was_reachable = not has_failed
+                if has_failed and not answer.done():
+                    answer.set_exception(BusyError(_UNREACHABLE))
+                elif not answer.done():
+                    answer.set_result(reply)
 
 
 def _milliseconds(life: float) -> int:

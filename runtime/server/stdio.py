@@ -10,7 +10,6 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING
 
 from ..framing import Abridged, Lines
@@ -24,10 +23,13 @@ if TYPE_CHECKING:
 CHUNK = 1024 * 1024
 
 
-@cache
 def claim() -> tuple[int, int]:
     """Move the pipes to private descriptors, so that neither a `print` nor a child process can reach them."""
-    source, sink = os.dup(0), os.dup(1)
+    # They are kept on `sys`, as `mcpgen run` and a project's own copy of this module must share them.
+    claimed: tuple[int, int] | None = vars(sys).get("_mcp_pipes")
+    if claimed:
+        return claimed
+    source, sink = vars(sys)["_mcp_pipes"] = os.dup(0), os.dup(1)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)

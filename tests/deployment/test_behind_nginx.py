@@ -1,6 +1,7 @@
 """Three workers on a real Redis, behind nginx as docs/deployment.md sets it up."""
 
 import asyncio
+import json
 import re
 import signal
 import sys
@@ -16,7 +17,7 @@ from redis import Redis
 from support import crowd
 from support.crowd import KINDS, LEGACY, MODERN, OLDEST, REVISIONS, CallFailedError, Visitor
 from support.processes import free_port, serving
-from support.raw_clients import until
+from support.raw_clients import accept, until
 
 pytestmark = pytest.mark.outside
 
@@ -133,10 +134,9 @@ async def read_results(tasks):
 async def test_a_worker_killed_under_load_fails_only_the_calls_in_it(tmp_path):
     with deployed(tmp_path, crowd.SERVER) as site:
         tasks = await finished_tasks(site.port)
-        slow = [await Visitor(site.port, revision).open() for revision in islice(cycle((MODERN, LEGACY)), 6)]
-        message = {"name": "work", "arguments": {"text": "slow", "seconds": 3}}
-        for visitor in slow:  # Round robin gives each worker two.
-            await visitor.post(visitor.message("tools/call", {"progressToken": 1}, **message), visitor.line)
+        waiting = [await Visitor(site.port, "2025-06-18").open() for _ in range(6)]
+        for visitor in waiting:  # Round robin gives each worker two calls, which wait for an answer.
+            await visitor.post(visitor.message("tools/call", name="ask", arguments={"text": "Sure?"}), visitor.line)
         loads = [Load(site.port, revision, KINDS) for revision in islice(cycle(REVISIONS), 30)]
         async with loaded(loads) as all_served:
             assert not any(load.failures for load in loads)
@@ -148,11 +148,13 @@ async def test_a_worker_killed_under_load_fails_only_the_calls_in_it(tmp_path):
 
         async def outcome(visitor):
             with closing(visitor):
-                return [data async for data in visitor.line.body()][-1]
+                id = json.loads(await anext(stream := visitor.line.body()))["id"]
+                await visitor.post({"jsonrpc": "2.0", "id": id, "result": accept(text="lived")}, visitor.side)
+                return await anext(stream)
 
-        outcomes = await asyncio.gather(*map(outcome, slow), return_exceptions=True)
+        outcomes = await asyncio.gather(*map(outcome, waiting), return_exceptions=True)
         assert sum(isinstance(each, FAILURES) for each in outcomes) == 2
-        assert sum(isinstance(each, bytes) and b'"slow"' in each for each in outcomes) == 4
+        assert sum(isinstance(each, bytes) and b'"lived"' in each for each in outcomes) == 4
 
 
 async def test_a_worker_stopped_under_load_answers_the_calls_that_it_took(tmp_path):
