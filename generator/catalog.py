@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from ..runtime.revision_sets import select
 from . import facts
 from .problems import Problem, read_toml
 from .prose import NOT_INHERITED, ExtensionProse, Feature, RevisionProse, Upstream
@@ -115,15 +116,11 @@ class Catalog:
         return [(entry, self.definitions(entry)) for entry in entries]
 
     def select(self, text: str) -> list[str]:
-        """The revisions in a SET: `all`, or names and ranges with commas between. Only its name selects a draft."""
-        chosen: set[str] = set()
-        for part in (part.strip() for part in text.split(",")):
-            try:
-                span = facts.between(list(self.revisions), ".." if part == "all" else part)
-            except ValueError as error:
-                raise Problem(str(error)) from None
-            chosen.update(name for name in span if name in self.released or name in part.split(".."))
-        return [name for name in self.revisions if name in chosen]
+        """The revisions in a SET. Only its name selects a draft."""
+        try:
+            return select(text, list(self.revisions), self.released)
+        except ValueError as error:
+            raise Problem(str(error)) from None
 
 
 def _order(files: dict[str, tuple[Path, dict[str, Any]]]) -> list[str]:

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 
+from ..runtime.revision_sets import between
 from . import shapes
 from .problems import Problem, read_text
 from .shapes import Definitions, Field, Record, Ref, Shape, Union
@@ -95,15 +96,3 @@ def load(path: Path) -> dict[str, Definitions]:
 def _expand(order: list[str], extensions: list[str], spans: str) -> Iterator[str]:
     for span in spans.split():
         yield from [span] if span in extensions else between(order, span)
-
-
-def between(order: list[str], span: str) -> list[str]:
-    """The revisions in `A`, `A..B`, `A..` or `..B`. Raises `ValueError`."""
-    first, dots, last = (part.strip() for part in span.partition(".."))
-    for name in filter(None, (first, last)):
-        if name not in order:
-            raise ValueError(f"unknown revision {name!r}; known are {', '.join(order)}")
-    found = order[order.index(first) if first else 0 : order.index(last) + 1 if last else None] if dots else [first]
-    if not found or not found[0]:
-        raise ValueError(f"{span!r} holds no revision; a range goes from older to newer")
-    return found

@@ -99,7 +99,9 @@ def demand(changes: list[Change], protocols: dict[str, Protocol]) -> None:
     open_ = {(change.new, change.id): change for change in sorted(changes, key=lambda c: -c.moved) if undecided(change)}
     if open_:
         requests = [_request(change, changes, protocols[change.new]) for change in open_.values()]
-        count = f"{len(open_)} differences need" if len(open_) > 1 else "1 difference needs"
+        # Both halves of a renamed field ask for the same rule.
+        requests = list({request.partition("# Add to")[2]: request for request in requests}.values())
+        count = f"{len(requests)} differences need" if len(requests) > 1 else "1 difference needs"
         raise Problem(f"{count} a decision. Nothing was written.\n\n" + "\n\n".join(requests))
 
 

@@ -152,6 +152,7 @@ def test_a_difference_that_needs_a_decision_stops_the_build_and_prints_its_rule(
         "reason": "...",
     } in rules
     assert {"type": "CallToolRequestParams", "field": "name", "op": "rename", "to": "tool", "reason": "..."} in rules
+    assert [rule["op"] for rule in rules].count("rename") == 1
     add_rules(tmp_path, said.partition("\n")[2].replace("value = ...", 'value = "?"'))
     mcpgen("build", cwd=tmp_path)
 

@@ -147,7 +147,7 @@ def test_sync_reports_edits_and_new_revisions_and_takes_an_edit_only_when_told(t
     said = mcpgen("spec", "sync", "--check", cwd=tmp_path, code=1).output
     assert f"{NEWEST} was edited upstream" in said
     assert f"{NEXT} is new upstream" in said
-    report = json.loads(mcpgen("spec", "sync", "--format", "json", cwd=tmp_path, code=1).output)
+    report = json.loads(mcpgen("spec", "sync", "--format", "json", cwd=tmp_path, code=1).stdout)
     assert [edit["name"] for edit in report["edited"]] == [NEWEST]
     assert tree(tmp_path / "spec") == before
     mcpgen("spec", "sync", "--update", cwd=tmp_path)

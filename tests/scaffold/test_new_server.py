@@ -59,6 +59,11 @@ def test_its_readme_has_a_host_configuration(project):
     assert configuration["mcpServers"]["3D.notes"]["command"].endswith("/bin/3D.notes")
 
 
+def test_mcpgen_run_serves_it_on_stdio(project):
+    serve = [os.path.join(os.path.dirname(sys.executable), "mcpgen"), "run", project / "src/server_3d_notes/server.py"]
+    assert mcpgen("call", "add", '{"a": 1, "b": 2}', "--", *serve).stdout.strip() == "3"
+
+
 def test_files_that_were_in_the_folder_stay(project):
     assert (project / "plans.txt").read_text() == "mine"
 

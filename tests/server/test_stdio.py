@@ -129,7 +129,7 @@ def test_mcpgen_run_answers_a_file_of_requests_before_it_ends(tmp_path):
     ("arguments", "reason"),
     [
         ([crowd.SERVER, "--http", "0", "--workers", "2"], "need a store"),
-        ([FILE, "--revisions", "banana"], "no revision 'banana'"),
+        ([FILE, "--revisions", "banana"], "unknown revision 'banana'"),
         (["absent.py"], "no file absent.py"),
         ([str(Path(FILE).with_name("processes.py"))], "no Server named"),
     ],
