@@ -4,11 +4,12 @@ import asyncio
 import gzip
 import json
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import pytest
-from support import sample_server
+from support import crowd, sample_server
+from support.processes import serving
 from support.raw_clients import (
     ASKABLE,
     LEGACY,
@@ -156,6 +157,25 @@ async def test_odd_headers_are_served_or_refused_by_name(headers, status):
         response = await client.http.post(url, content=body, headers=JSON | headers)
         assert response.status_code == status and ("serverInfo" if status == 200 else "must") in response.text
         assert text_of(await client.call("echo", {"text": "next"})) == "next"
+
+
+async def test_an_offer_of_http2_is_declined_and_endless_headers_are_refused():
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+    with serving([sys.executable, crowd.SERVER, "--http", "{port}"]) as running:
+        with closing(crowd.Visitor(running.port, LEGACY)) as visitor:
+            visitor.headers |= offer
+            await visitor.open()
+            for kind in crowd.KINDS:
+                await visitor.visit(kind)
+            assert len((await visitor.call("echo", {"text": "x" * 3_000_000}))["content"][0]["text"]) == 3_000_000
+        for data, cause in [
+            (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", b"no proxy"),
+            (b"POST /mcp HTTP/1.1\r\nA: ".ljust(1024 * 1024 + 1, b"a"), b"larger than the limit"),
+        ]:
+            with closing(crowd.Line(running.port)) as line:
+                await line.write(data)
+                assert cause in await line.reader.read()
+        assert "WARNING" not in running.log.read_text()
 
 
 async def test_progress_that_json_cannot_hold_is_left_out():

@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -30,6 +31,7 @@ IDLE, SWEEP = 80, 5
 """Seconds. Longer than clients and balancers wait, so that it is they who close an idle connection."""
 GATHERED = 64 * 1024
 """Bytes. More than this is written at once, so that a slow reader pauses the writer."""
+LONGEST_HEAD = 1024 * 1024
 NOT_STARTED = 3
 """The exit status of a worker whose start-up failed."""
 
@@ -82,14 +84,14 @@ class Protocol(HttpToolsProtocol):
     The sweep also finds the clients that stop in the middle of a request, or never read a response.
     """
 
-    idle_sweeps = unsent = 0
+    idle_sweeps = unsent = head_size = 0
 
     def __init__(self, due: list[Gathering], **options: Any) -> None:
         super().__init__(**options)
         self._due = due
 
     def on_response_complete(self) -> None:
-        self.idle_sweeps = 0
+        self.idle_sweeps = self.head_size = 0
         if self.pipeline or self.transport.is_closing():
             super().on_response_complete()
         else:
@@ -104,8 +106,35 @@ class Protocol(HttpToolsProtocol):
             self.transport.abort()  # `close` would wait for the client to read.
 
     def on_body(self, body: bytes) -> None:
-        self.idle_sweeps = 0
+        self.idle_sweeps = self.head_size = 0
         HttpToolsProtocol.on_body(self, body)
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self.head_size += len(data)
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            return self.send_400_response("The request is not valid HTTP/1.1")
+        except httptools.HttpParserUpgrade as upgrade:
+            return self._decline_upgrade(data[upgrade.args[0] :])
+        if self.head_size > LONGEST_HEAD:
+            self.send_400_response(f"The headers are larger than the limit of {LONGEST_HEAD} bytes")
+
+    def _should_upgrade(self) -> bool:
+        """Has uvicorn leave every offer of an upgrade to `data_received`."""
+        return True
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2 with each request. The parser then skips the body, so it is shown no offer."""
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            return self.send_400_response("This server is no proxy")
+        lines = [b"%b %b HTTP/%b" % (method, self.url, self.parser.get_http_version().encode())]
+        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        self.data_received(b"\r\n".join([*lines, b"", rest]))
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
