@@ -56,6 +56,7 @@ class Bridge:
         server.describe(self._describe)
         server.fallback(self._forward)
         server.method("logging/setLevel")(self._set_level)
+        server.method("notifications/initialized")(self._begin)
         server.on("subscribe")(self._subscribe)
         server.on("unsubscribe")(self._unsubscribe)
         server.on("session_end")(self._end)
@@ -127,6 +128,10 @@ class Bridge:
             offered.pop("tasks", None)
         described = relayed(connection.server, *_OF_NEGOTIATION)
         return {**described, "capabilities": offered, "serverInfo": upstream.client.server_info or self.server.info}
+
+    async def _begin(self, ctx: Context) -> None:
+        if upstream := self._upstreams.get(ctx.session or ""):
+            upstream.has_begun = True
 
     async def _set_level(self, params: Json, ctx: Context) -> None:
         upstream = await self._upstream(ctx)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from ...runtime.errors import CannotAskError, InternalError, McpError
 from ...runtime.server import Context
 from ...runtime.tables import Json
 from .relaying import is_loud_enough, relayed
+from .turns import PATIENCE
 
 if TYPE_CHECKING:
     from .upstream import Upstream
@@ -34,6 +36,8 @@ class Link:
         self.calls: dict[Context, Call] = {}
         self.roots: object = None
         """Those that a client gave. The server may have kept them."""
+        self.lacks_roots = False
+        """Whether the server asked for roots outside any call."""
         self._upstream = upstream
         self._running: list[Context] = []
         self._tasks: dict[str, Context] = {}
@@ -114,6 +118,14 @@ class Link:
             raise InternalError("The client did not answer before its call ended or others needed their turn")
         return question.result()
 
+    async def offer_roots(self, ctx: Context) -> None:
+        """Have a server ask again for the roots that it wanted when there was no client to ask."""
+        self.roots, self.lacks_roots = (await self.put(ctx, ROOTS, {}))["roots"], False
+        await self.client.notify("notifications/roots/list_changed")
+        with suppress(McpError):
+            for _ in range(2):  # Time for its question to come, and for the answer to be read.
+                await self.client.ping(timeout=GRACE)
+
     def _note_stray(self, call: Call) -> None:
         assert self.client.session.current
         if self.has_strays and len(self._strays) >= _MOST_STRAYS:
@@ -138,22 +150,19 @@ class Link:
             return guess
         if guess and self._upstream.is_session and guess.method not in LISTS:
             return guess
-        # Servers forget to name the task in its logs.
-        if is_shared and (self.client.era == "modern" or self.has_strays or (method == LOG and self._tasks)):
+        # Servers forget to name the task in its notifications.
+        if is_shared and (self.has_strays or (method and self._tasks)):
             return None
         return self._running[0] if len(self._running) == 1 else None
 
     async def _ask(self, guess: Context | None, method: str, params: Json) -> Json:
         upstream, ctx, params = self._upstream, self._addressee(guess, None, params), relayed(params)
         if upstream.is_session and (not ctx or (method == ROOTS and self.client.era == "legacy")):
-            # It may be another call's, or none's, and must not end with the call that happens to carry it.
-            try:
-                return await upstream.server.ask(upstream.owner, method, params)
-            except CannotAskError:
-                if not (ctx := ctx or next(iter(self.calls), None)):
-                    raise
-            return await self.put(ctx, method, params, is_borrowed=True)
+            return await self._ask_session(method, params)
         if not ctx:
+            if method == ROOTS and self.roots is not None:
+                return {"roots": self.roots}
+            self.lacks_roots |= method == ROOTS
             raise InternalError(f"No client that can answer {method} is waiting for a call")
         try:
             answer = await self.put(ctx, method, params)
@@ -162,8 +171,24 @@ class Link:
                 self._refusals[ctx] = error
             raise
         if method == ROOTS and self.client.era == "legacy":
-            self.roots = answer["roots"]
+            self.roots, self.lacks_roots = answer["roots"], False
         return answer
+
+    async def _ask_session(self, method: str, params: Json) -> Json:
+        """Ask what may be any call's, or none's, so that it does not end with a call that happens to carry it."""
+        upstream, latest = self._upstream, monotonic() + PATIENCE
+        # The server's handshake ends before the client's does, and the client opens its stream later still.
+        while monotonic() < latest:
+            if upstream.has_begun:
+                try:
+                    return await upstream.server.ask(upstream.owner, method, params)
+                except CannotAskError as error:
+                    if error.data["requiredCapabilities"]:
+                        raise
+            if ctx := next(iter(self.calls), None):
+                return await self.put(ctx, method, params, is_borrowed=True)
+            await asyncio.sleep(0.02)
+        raise InternalError(f"The client has no stream open that could carry {method}")
 
     def _pass_on(self, guess: Context | None, method: str, params: Json) -> Awaitable[None] | None:
         if method in CHANGES or method.startswith(("notifications/tasks", "notifications/subscriptions/")):

@@ -9,7 +9,11 @@ from ...runtime.server import Context
 from ...runtime.server.capabilities import TASKS
 from ...runtime.tables import Json
 
-EVERY_QUESTION: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"context": {}, "tools": {}}, "roots": {}}
+EVERY_QUESTION: Json = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {"context": {}, "tools": {}},
+    "roots": {"listChanged": True},
+}
 """What a legacy server is told on a shared connection. A question that the caller cannot take is refused."""
 
 _OF_ONE_HOP = {*META.values(), "progressToken"}

@@ -15,7 +15,7 @@ from ...runtime.errors import McpError, MethodNotFoundError
 from ...runtime.server import Context, Server
 from ...runtime.server.usage import CALLS
 from ...runtime.tables import Json
-from .link import ROOTS, Link
+from .link import GRACE, ROOTS, Link
 from .relaying import can_be_asked, least_level
 from .turns import Turns
 
@@ -29,6 +29,8 @@ class Upstream:
         self.server = server
         self.owner = ""
         self.is_session = False
+        self.has_begun = False
+        """Whether the session's handshake is over."""
         self.is_shared = False
         """Whether its calls may come from clients that must not hear of each other."""
         self.level: str | None = None
@@ -77,19 +79,22 @@ class Upstream:
         call.is_relayed, call.wants_progress = True, ctx.progress_token is not None
         call.log_level = self.level_for(ctx)
         is_legacy = connection.revision.era == "legacy"
-        # A modern server sends nothing that names no call, except for logs on stdio.
-        in_doubt = is_legacy or (call.log_level is not None and connection.transport.kind != "streamable-http")
+        # A modern server sends nothing that names no call, except for logs on stdio, which some send unasked.
+        may_log = self.is_shared or call.log_level is not None
+        in_doubt = is_legacy or (may_log and connection.transport.kind != "streamable-http")
         takes_turn, link = in_doubt and not self.is_session and method not in LISTS, None
         try:
             async with call:
                 if takes_turn:
-                    alone = call.log_level is not None or can_be_asked(ctx)
+                    alone = call.log_level is not None or (is_legacy and can_be_asked(ctx))
                     await self.turns.take(ctx, alone)
                 try:
                     if takes_turn and self.is_shared:
                         await self._clear_of_others(ctx, alone)
                     link = self._link
                     link.calls[ctx] = call
+                    if link.lacks_roots and takes_turn and method in CALLS and ctx.supports("roots"):
+                        await link.offer_roots(ctx)
                     if is_legacy and takes_turn and call.log_level and not link.client.session.log_level:
                         await self.set_level(least_level())
                     result = await link.send(ctx, method, params, call, takes_turn)
@@ -131,7 +136,7 @@ class Upstream:
         """Go over to a fresh connection if this one could show the client of a call what is another's."""
         link = self._link
         is_unsafe = hears and not await link.outwait_strays()
-        if not is_unsafe and link.roots is not None and ctx.method in CALLS:
+        if not is_unsafe and link.roots is not None and (ctx.method in CALLS or not ctx.supports("roots")):
             # Anonymous clients cannot be told apart, but their roots can.
             roots = (await link.put(ctx, ROOTS, {}))["roots"] if ctx.supports("roots") else []
             is_unsafe = roots != link.roots
@@ -150,6 +155,7 @@ class Upstream:
             await _close(old)  # First, as it may hold a port or a lock that the next process needs.
         with suppress(McpError):
             await self.client.session.connection()
+            await self.client.ping(timeout=GRACE)  # What the server asks as it starts then comes before the call.
         for uri, (task, accepted) in list(self._followers.items()):
             task.cancel()
             self._follow_anew(uri, accepted if not accepted.done() else None)
@@ -182,7 +188,13 @@ class Upstream:
                 connection = await client.session.connection()
                 wanted: dict[str, Any] = {"uris": [uri]}
                 if uri is None:
-                    wanted = {kind: True for kind in ("tools", "prompts", "resources") if connection.offers(kind)}
+                    # A legacy server often announces changes without having declared that it does.
+                    suffix = ".listChanged" if connection.revision.era == "modern" else ""
+                    wanted = {
+                        kind: True for kind in ("tools", "prompts", "resources") if connection.offers(kind + suffix)
+                    }
+                    if not wanted:
+                        return None if accepted.done() else accepted.set_result(False)
                 async with client.listen(**wanted) as changes:
                     if not accepted.done():
                         accepted.set_result(bool(changes.accepted))
@@ -201,4 +213,5 @@ class Upstream:
 
 
 async def _close(link: Link) -> None:
-    await link.client.session.close(patience=1)  # Less than a host gives the bridge itself.
+    # With the second after SIGTERM, this stays below the two seconds after which a host kills the bridge itself.
+    await link.client.session.close(patience=0.4)

@@ -1,6 +1,7 @@
 """A stdio server, written without mcpgen, that stops for no cancellation and keeps the first roots that it gets.
 
-Its argument is its revision. It answers a cancellation only for a call with `answers_cancellation`.
+Its argument is its revision. It answers a cancellation only for a call with `answers_cancellation`. With a second
+argument it asks for roots after the handshake and when they change, and at no other time.
 """
 
 import asyncio
@@ -25,6 +26,11 @@ async def ask(method, **params):
     return await questions[id]
 
 
+async def fetch_roots():
+    if answer := (await ask("roots/list")).get("result"):
+        kept["roots"] = [root["uri"] for root in answer["roots"]]
+
+
 async def work(id, pause=0, held=False, release=False, log=None, question=None, roots=False, touch=False, **_):
     await asyncio.sleep(pause)
     if held:
@@ -42,8 +48,8 @@ async def work(id, pause=0, held=False, release=False, log=None, question=None, 
         form = {"type": "object", "properties": {}}
         said["answer"] = (await ask("elicitation/create", message=question, requestedSchema=form)).get("result")
     if roots:
-        if "roots" not in kept and (answer := (await ask("roots/list")).get("result")):
-            kept["roots"] = [root["uri"] for root in answer["roots"]]
+        if "roots" not in kept and not sys.argv[2:]:
+            await fetch_roots()
         said["roots"] = kept.get("roots")
     content = [{"type": "text", "text": json.dumps(said)}]
     send(id=id, result={"content": content, "isError": bool(question) and not said["answer"]})
@@ -63,6 +69,8 @@ async def main():
             task, arguments = calls[params["requestId"]]
             if arguments.get("answers_cancellation") and task.cancel():
                 send(id=params["requestId"], error={"code": 0, "message": "Cancelled"})
+        elif method in ("notifications/initialized", "notifications/roots/list_changed") and sys.argv[2:]:
+            kept["fetching"] = asyncio.create_task(fetch_roots())
         elif method == "initialize":
             info = {"name": "deaf", "version": "1"}
             send(id=id, result={"protocolVersion": REVISION, "capabilities": CAPABILITIES, "serverInfo": info})

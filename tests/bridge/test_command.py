@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,16 @@ MODERN_ONLY = ["--", sys.executable, varied_server.__file__, "--revisions", "202
 async def test_on_stdio_and_no_process_is_left():
     async with Client([*BRIDGE, *MODERN_ONLY], mode="2024-11-05") as client:
         pid = (await client.call_tool("process")).content[0].text
+    assert not Path("/proc", pid).exists()
+
+
+async def test_a_server_that_will_not_stop_is_killed_before_the_host_kills_the_bridge():
+    server = [sys.executable, Path(__file__).parents[1] / "client/odd_server.py", "stubborn=1", "era=modern"]
+    async with Client([*BRIDGE, "--", *server]) as client:
+        pid = (await client.call_tool("child")).content[0].text.split()[0]
+        held = asyncio.create_task(client.call_tool("hold"))
+        await asyncio.sleep(0.2)
+    await asyncio.gather(held, return_exceptions=True)
     assert not Path("/proc", pid).exists()
 
 

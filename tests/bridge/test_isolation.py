@@ -11,7 +11,7 @@ from support import varied_server
 from support.raw_clients import ASKABLE, in_memory, listening, until
 from support.scripted import MODERN, scripted
 
-from mcpgen import Auth, Caller, Client, Limits, McpError
+from mcpgen import Auth, Caller, Client, Limits, McpError, RequestTimeoutError
 from mcpgen.generator.bridge import Bridge, turns
 
 LEGACY = "2025-11-25"
@@ -54,6 +54,18 @@ async def test_each_client_gets_only_its_own(upstream):
 
     async with bridge.running():
         await asyncio.gather(*(visit(f"client {n}", (MODERN, MODERN, LEGACY)[n % 3], n % 2 == 0) for n in range(12)))
+
+
+@pytest.mark.parametrize("upstream", [LEGACY, MODERN])
+async def test_a_task_finishes_on_the_connection_that_others_have_left(upstream):
+    bridge = Bridge(partial(Client, command(upstream))).server
+    async with Client(bridge, on_elicit=lambda question: YES, on_log=print) as client:
+        old, task = await said(client, "process"), await client.start_tool("job", {"ask": True})
+        with pytest.raises(RequestTimeoutError):
+            await client.call_tool("hold", timeout=0.2)
+        assert (await said(client, "process") != old, is_running(old)) == (True, True)
+        assert (await task.result()).structured_content == [1, 2]
+        await until(lambda: not is_running(old))
 
 
 async def test_sessions_have_a_process_each_and_anonymous_clients_share_one():

@@ -18,8 +18,8 @@ YES = {"action": "accept", "content": {}}
 
 
 @asynccontextmanager
-async def bridge_to(revision, **options):
-    command = [sys.executable, str(Path(__file__).with_name("deaf_server.py")), revision]
+async def bridge_to(*arguments, **options):
+    command = [sys.executable, str(Path(__file__).with_name("deaf_server.py")), *arguments]
     server = Bridge(partial(Client, command), **options).server
     async with server.running():
         yield server
@@ -50,7 +50,7 @@ async def abandon(client, **arguments):
 
 @pytest.mark.parametrize(
     ("revision", "kind", "is_curious"),
-    [(LEGACY, "question", True), (LEGACY, "question", False), (LEGACY, "log", False), (MODERN, "log", True)],
+    [(LEGACY, "question", True), (LEGACY, "question", False), (LEGACY, "log", False), (MODERN, "log", False)],
 )
 async def test_what_a_cancelled_call_sends_later_reaches_nobody(revision, kind, is_curious):
     heard = []
@@ -61,6 +61,13 @@ async def test_what_a_cancelled_call_sends_later_reaches_nobody(revision, kind, 
         await work(second, release=True, **{kind: "second"})
         assert heard == ["second"]
         assert not Path("/proc", str(before)).exists()
+
+
+async def test_a_log_that_a_modern_server_sends_unasked_reaches_nobody():
+    heard = []
+    async with bridge_to(MODERN) as bridge, Client(bridge) as first, curious(bridge, heard) as second:
+        await asyncio.gather(work(first, pause=0.1, log="first"), work(second, pause=0.2, log="second"))
+    assert heard == ["second"]
 
 
 async def test_a_client_that_hears_nothing_keeps_the_connection_and_is_told_nothing():
@@ -98,6 +105,14 @@ async def test_roots_that_the_server_keeps_serve_only_clients_that_have_them():
         first, again, *others = [await work(client, roots=True) for client in (ada, ada, bob, rootless)]
     assert (first == again, first["roots"]) == (True, ["file:///ada"])
     assert [each["roots"] for each in others] == [["file:///bob"], None]
+
+
+@pytest.mark.parametrize("mode", [LEGACY, MODERN])
+async def test_a_server_that_asks_for_roots_as_it_starts_gets_them(mode):
+    async with bridge_to(LEGACY, "early") as bridge, listening(bridge.asgi()) as url:
+        for name in ("file:///ada", "file:///bob"):
+            async with Client(url, mode, roots=[name]) as client:
+                assert (await work(client, pause=0.2 * (mode == LEGACY), roots=True))["roots"] == [name]
 
 
 async def test_a_client_that_cannot_be_asked_learns_what_it_lacks():
