@@ -12,10 +12,12 @@ from ...runtime.client import Client
 from ...runtime.client.call import Call
 from ...runtime.client.connection import Connection
 from ...runtime.client.reading import tidied
+from ...runtime.client.session import method_in
 from ...runtime.errors import (
     BusyError,
     HeaderMismatchError,
     InternalError,
+    InvalidParamsError,
     McpError,
     MethodNotFoundError,
     MissingRequiredClientCapabilityError,
@@ -170,6 +172,8 @@ class Bridge:
             read = from_wire({"code": error.code}, load(ctx.revision))
             if any(isinstance(each, HeaderMismatchError | UnsupportedProtocolVersionError) for each in (error, read)):
                 raise InternalError(f"The server refused the bridge's request: {error.message}") from error
+            if await _means_unknown(error, method, connection):
+                raise MethodNotFoundError(f"Method not found: {method[:200]}") from error
             raise
         if result.get("resultType", "complete") != "complete":
             return relayed(result)
@@ -199,6 +203,18 @@ class Bridge:
         # The tool runs only as a task and the client has neither tasks nor this error, so the bridge waits for it.
         call.capabilities = declared_by(ctx, tasks=True)
         return await upstream.request(ctx, connection, method, params, call)
+
+
+async def _means_unknown(error: McpError, method: str, connection: Connection) -> bool:
+    """Whether an error is what the server says to any method that it lacks. Some call that bad parameters."""
+    if type(error) is not InvalidParamsError or method_in(connection.revision, method):
+        return False
+    try:
+        async with Call("an unknown method", 2) as call:
+            await connection.request("mcpgen/no-such-method", {}, call)
+    except McpError as other:
+        return (other.code, other.message) == (error.code, error.message)
+    return False
 
 
 def _as_questions(error: McpError, ctx: Context) -> Json:

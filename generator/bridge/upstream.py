@@ -86,7 +86,7 @@ class Upstream:
         try:
             async with call:
                 if takes_turn:
-                    alone = call.log_level is not None or (is_legacy and can_be_asked(ctx))
+                    alone = call.log_level is not None or (is_legacy and method in CALLS and can_be_asked(ctx))
                     await self.turns.take(ctx, alone)
                 try:
                     if takes_turn and self.is_shared:

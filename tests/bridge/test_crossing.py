@@ -227,3 +227,15 @@ async def test_a_code_of_the_servers_own_does_not_make_a_modern_client_call_agai
             with pytest.raises(errors.InternalError, match="refused"):
                 await client.call_tool("work")
         assert len(server.all("tools/call")) == 1
+
+
+@pytest.mark.parametrize(
+    ("to_any", "raised"), [(-32602, errors.MethodNotFoundError), (-32601, errors.InvalidParamsError)]
+)
+async def test_bad_parameters_are_told_from_an_unknown_method(to_any, raised):
+    on = {"acme/do": lambda seen: seen.error(-32602), "mcpgen/no-such-method": lambda seen: seen.error(to_any)}
+    async with scripted(LEGACY, on) as server:
+        bridge = Bridge(partial(Client, server.url, remember=False)).server
+        async with Client(bridge) as client:
+            with pytest.raises(raised):
+                await client.request("acme/do")

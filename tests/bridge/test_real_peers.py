@@ -120,3 +120,8 @@ def test_check_finds_nothing_behind_the_bridge(name):
     with serving(peers.server_command(name, "http")) as server, serving([*HTTP_BRIDGE, server.url]) as bridge:
         report = peers.run(BRIDGE[0], "check", "--call", "chime", "--call", "link", bridge.url)
     assert "0 errors, 0 warnings" in report
+
+
+def test_check_finds_nothing_in_an_old_server_behind_the_bridge():
+    report = peers.run(BRIDGE[0], "check", "--call", "wipe", "--", *BRIDGE, "--", *peers.server_command("mcp-1.22.0"))
+    assert "0 errors, 0 warnings" in report
