@@ -187,7 +187,8 @@ async def test_redis_restarted_under_load_fails_no_stateless_call_and_the_rest_r
         stateful = [Load(site.port, revision, KINDS) for revision in islice(cycle(REVISIONS), 15)]
         async with loaded(stateless + stateful) as all_served:
             site.store.process.terminate()
-            await until(lambda: all(load.failures for load in stateful))
+            # A call whose answer was on its way to another worker does not fail, but waits for Redis.
+            await until(lambda: sum(bool(load.failures) for load in stateful) > len(stateful) / 2)
             before = [load.answered for load in stateless]
             await until(lambda: all(load.answered > count + 20 for load, count in zip(stateless, before, strict=True)))
             await asyncio.to_thread(stack.enter_context, redis(tmp_path, site.store.port, keeps))
