@@ -292,10 +292,10 @@ class Server:
                 "or waiting call would be lost whenever a request reached another worker"
             )
         if http is None:
-            from .stdio import serve
+            from .stdio import run, serve
 
             with suppress(KeyboardInterrupt):
-                asyncio.run(serve(self))
+                run(serve(self))
         else:
             from .http.serving import serve_http
 

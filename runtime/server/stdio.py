@@ -16,6 +16,11 @@ from ..framing import Abridged, Lines
 from ..jsonrpc import too_large, unread
 from .connection import Connection
 
+if sys.platform == "win32":
+    from asyncio import run as run
+else:
+    from uvloop import run as run
+
 if TYPE_CHECKING:
     from .engine import Engine
     from .server import Server
