@@ -163,7 +163,7 @@ class Stream(Struct, Channel, eq=False):
         if helper:
             await helper[0]
         elif self.body:
-            await respond(send, self.status, self.body)
+            await respond(send, self.status, self.body, self.headers)
         else:
             await self.serve(receive, send)
 
