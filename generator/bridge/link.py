@@ -122,8 +122,12 @@ class Link:
         """Have a server ask again for the roots that it wanted when there was no client to ask."""
         self.roots, self.lacks_roots = (await self.put(ctx, ROOTS, {}))["roots"], False
         await self.client.notify("notifications/roots/list_changed")
+        await self.settle()
+
+    async def settle(self) -> None:
+        """Let the server ask what the last notification makes it ask. It may answer the first ping before it does."""
         with suppress(McpError):
-            for _ in range(2):  # Time for its question to come, and for the answer to be read.
+            for _ in range(2):
                 await self.client.ping(timeout=GRACE)
 
     def _note_stray(self, call: Call) -> None:

@@ -15,7 +15,7 @@ from ...runtime.errors import McpError, MethodNotFoundError
 from ...runtime.server import Context, Server
 from ...runtime.server.usage import CALLS
 from ...runtime.tables import Json
-from .link import GRACE, ROOTS, Link
+from .link import ROOTS, Link
 from .relaying import can_be_asked, least_level
 from .turns import Turns
 
@@ -155,7 +155,7 @@ class Upstream:
             await _close(old)  # First, as it may hold a port or a lock that the next process needs.
         with suppress(McpError):
             await self.client.session.connection()
-            await self.client.ping(timeout=GRACE)  # What the server asks as it starts then comes before the call.
+            await self._link.settle()  # What the server asks as it starts then comes before the call.
         for uri, (task, accepted) in list(self._followers.items()):
             task.cancel()
             self._follow_anew(uri, accepted if not accepted.done() else None)
