@@ -136,7 +136,3 @@ def _order(files: dict[str, tuple[Path, dict[str, Any]]]) -> list[str]:
     for name in waiting:
         raise Problem(f"{files[name][0]}: `follows` must name the revision before it, one of {', '.join(order)}")
     return order + drafts
-
-
-def load_catalog(own: Path | None = None) -> Catalog:
-    return Catalog(own)

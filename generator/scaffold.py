@@ -16,7 +16,7 @@ import click
 
 from . import distribution, project
 from .build import build
-from .catalog import load_catalog
+from .catalog import Catalog
 from .problems import Problem
 from .render import TEMPLATES, environment, render
 
@@ -70,7 +70,7 @@ def scaffold(
     names = names_for(folder, kind)
     pin = distribution.pin(generator)
     try:
-        selected = load_catalog().select(revisions)
+        selected = Catalog().select(revisions)
     except Problem as problem:
         raise click.BadParameter(problem.message, param_hint="--revisions") from None
     shared = {

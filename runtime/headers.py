@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from .errors import HeaderMismatchError
+from .keywords import DATA_KEYWORDS, MAP_KEYWORDS
 from .tables import Json
 
 ANNOTATION = "x-mcp-header"
@@ -18,10 +19,6 @@ _OPEN, _CLOSE = "=?base64?", "?="
 _TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _DECIMAL = re.compile(r"-?[0-9]{1,20}(\.0*)?")
 _TYPES = ("string", "integer", "boolean")
-_DATA_KEYWORDS = frozenset({"const", "default", "enum", "examples"})
-_MAP_KEYWORDS = frozenset(
-    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
-)
 
 
 def encode(value: str | float | bool) -> str:
@@ -112,8 +109,8 @@ def _annotated(schema: Json) -> Iterator[tuple[Path | None, Json]]:
             if ANNOTATION in node:
                 yield path, node
             for keyword, value in node.items():
-                if keyword in _MAP_KEYWORDS and isinstance(value, dict):
+                if keyword in MAP_KEYWORDS and isinstance(value, dict):
                     parent = path if keyword == "properties" else None
                     pending += [(None if parent is None else (*parent, key), each) for key, each in value.items()]
-                elif keyword not in _DATA_KEYWORDS and isinstance(value, dict | list):
+                elif keyword not in DATA_KEYWORDS and isinstance(value, dict | list):
                     pending.append((None, value))

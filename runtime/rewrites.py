@@ -11,13 +11,11 @@ from typing import Any
 import msgspec
 
 from .converters import Conversion, Place
+from .keywords import DATA_KEYWORDS, MAP_KEYWORDS
 from .tables import Converter, Json
 
 ABSENT: Any = object()
 """Stands for a value that is to be left out."""
-
-_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
-_SCHEMA_DATA = ("const", "enum", "default", "examples")
 
 
 def each(convert: Converter, value: Any, at: Place, c: Conversion) -> Any:
@@ -188,10 +186,10 @@ def _with_references(schema: Any, rebase: Callable[[str], str], root: bool = Fal
     for word, value in schema.items():
         if word in ("$ref", "$dynamicRef") and isinstance(value, str):
             result[word] = rebase(value)
-        elif word in _SCHEMA_MAPS and type(value) is dict:
+        elif word in MAP_KEYWORDS and type(value) is dict:
             result[word] = {name: _with_references(inner, rebase) for name, inner in value.items()}
         else:
-            result[word] = value if word in _SCHEMA_DATA else _with_references(value, rebase)
+            result[word] = value if word in DATA_KEYWORDS else _with_references(value, rebase)
     return result
 
 
