@@ -98,18 +98,14 @@ class Engine:
         if isinstance(message, list):
             self._batch(message, peer, channel)
         elif isinstance(message, Notification):
-            self._notification(message, peer)
-            channel.finish(None)
+            self._notification(message, peer, channel)
         elif isinstance(message, Response):
-            self._spread(peer, "response", message.id, message.result, message.error)
-            channel.finish(None)
+            self._spread(peer, channel, "response", message.id, message.result, message.error)
+        elif isinstance(message, Invalid) and message.is_response:
+            error, refusal = {"message": message.error.message}, message.error if peer.routed else None
+            self._spread(peer, channel, "response", message.id, None, error, refusal=refusal)
         elif isinstance(message, Invalid):
-            if message.is_response:
-                self._spread(peer, "response", message.id, None, {"message": message.error.message})
-            if message.is_response and not peer.routed:
-                channel.finish(None)
-            else:
-                self.refuse(None if message.is_response else message.id, message.error, peer, channel)
+            self.refuse(message.id, message.error, peer, channel)
         return None
 
     def refuse(self, id: Id | None, error: McpError, peer: Peer, channel: Channel) -> None:
@@ -131,7 +127,7 @@ class Engine:
             exchange.cancel(reason)
 
     def new_request_id(self) -> str:
-        return f"{self.workers.id}-{next(self._request_ids)}"
+        return f"{self.workers.id}.{next(self._request_ids)}"
 
     def _request(self, request: Request, peer: Peer, channel: Channel) -> Exchange | None:
         method, params = request.method, request.params
@@ -200,11 +196,11 @@ class Engine:
                 message = Invalid(message.id, InvalidRequestError("initialize cannot be part of a batch"))
             self.receive(message, peer, batch)
 
-    def _notification(self, message: Notification, peer: Peer) -> None:
+    def _notification(self, message: Notification, peer: Peer, channel: Channel) -> None:
         method, params, server = message.method, message.params, self.server
         if method == "notifications/cancelled":
             if type(params.get("requestId")) in ID_TYPES:
-                self._spread(peer, "cancel", params["requestId"])
+                return self._spread(peer, channel, "cancel", params["requestId"])
         elif method in server.methods or (server.fallback_handler and method != "notifications/initialized"):
             meta = params["_meta"] if type(params.get("_meta")) is dict else {}
             modern = self.negotiator.modern
@@ -214,12 +210,30 @@ class Engine:
                 with suppress(McpError):
                     route = self.routes.get((revision, method, False)) or self._route(revision, method, False)
                     Call(self, route, Aside(self, method, meta, revision, peer), route.read(params)).start()
+        channel.finish(None)
 
-    def _spread(self, peer: Peer, kind: str, *arguments: Any) -> None:
-        """Act on a cancellation or an answer here, or else in whichever worker has the call."""
-        handler: Callable[..., Any] = self.workers.handlers[kind]
-        if not handler(peer.scope, *arguments) and peer.session and peer.session.stored:
-            self.workers.post(EVERYONE, kind, peer.scope, *arguments)
+    def _spread(
+        self, peer: Peer, channel: Channel, kind: str, *arguments: Any, refusal: McpError | None = None
+    ) -> None:
+        """Act on a cancellation or an answer here, or else in whichever worker has the call.
+
+        The client is told that it was accepted only once it has left this worker, which may die at any time.
+        """
+
+        def reply(error: McpError | None) -> None:
+            return self.refuse(None, error, peer, channel) if error else channel.finish(None)
+
+        async def pass_on() -> None:
+            try:
+                await self.workers.send(EVERYONE, kind, peer.scope, *arguments)
+            except BusyError as error:
+                return reply(error)
+            reply(refusal)
+
+        if self.workers.handlers[kind](peer.scope, *arguments) or not (peer.session and peer.session.stored):
+            reply(refusal)
+        else:
+            self.spawn(pass_on())
 
     def _cancel(self, scope: str, id: Id) -> bool:
         exchange = self.in_flight.get(scope, {}).get(id)

@@ -123,6 +123,7 @@ class Batch(Channel):
         self._missing = length
         self._room = room
         self._responses: list[bytes] = []
+        self._busy: tuple[bytes, McpError] | None = None
 
     @property
     def full(self) -> bool:
@@ -140,8 +141,19 @@ class Batch(Channel):
             self._responses.append(data)
             self._room -= len(data)
         self._missing -= 1
-        if not self._missing:
+        if self._missing:
+            return
+        if self._busy and not self._responses:
+            self._channel.refuse(*self._busy, None)
+        else:
             self._channel.finish(b"[%b]" % b",".join(self._responses) if self._responses else None)
+
+    def refuse(self, data: bytes, error: McpError, revision: Revision | None) -> None:
+        if revision or not isinstance(error, BusyError):
+            return self.finish(data)
+        # An answer or a notification has no response in the array, so only the whole can be refused.
+        self._busy = data, error
+        self.finish(None)
 
 
 class Exchange:

@@ -27,6 +27,7 @@ from support.raw_clients import (
 from support.sample_server import make
 
 from mcpgen import Limits, errors
+from mcpgen.runtime.server.http import tunnels
 from mcpgen.runtime.server.store import MemoryStore
 from mcpgen.runtime.server.workers import Workers
 
@@ -81,6 +82,59 @@ async def test_a_session_its_questions_and_its_cancellations(store):
         await client.send(verb="DELETE")
         assert (await client.send(client.message("ping"))).status_code == 404
         await until(lambda: steps(servers).count("session ended") == 3)
+
+
+class Lossy(MemoryStore):
+    """While it has a `fault`, what is published goes to that instead."""
+
+    fault = None
+
+    async def publish(self, channel, message):
+        await (self.fault or super().publish)(channel, message)
+
+
+async def down(channel, message):
+    raise errors.BusyError("down")
+
+
+async def unheard(channel, message):
+    pass
+
+
+@pytest.mark.parametrize(("fault", "as_batch"), [(down, False), (down, True), (unheard, False)])
+async def test_an_answer_is_not_accepted_unless_it_reaches_its_call(fault, as_batch, monkeypatch):
+    monkeypatch.setattr(tunnels, "PROBE", 0.05)
+    store = Lossy(Limits())
+    async with (
+        cluster(store) as (_, urls),
+        over_http(urls[0], "2025-03-26", ASKABLE) as client,
+        client.stream(client.message("tools/call", name="count_roots")) as stream,
+    ):
+        answer = {"jsonrpc": "2.0", "id": (await next_message(stream))["id"], "result": {"roots": []}}
+        lost = []
+
+        async def once(channel, message):
+            store.fault = None
+            lost.append(message)
+            await fault(channel, message)
+
+        client.urls, store.fault = urls[1:], once
+        refused = await client.send([answer] if as_batch else answer)
+        assert refused.status_code in (502, 503) and answer["id"].encode() in lost[0]
+        assert (await client.send([answer] if as_batch else answer)).status_code == 202
+        assert text_of(await next_message(stream)) == "0"
+
+
+async def test_a_cancellation_is_not_accepted_unless_it_is_passed_on():
+    store = Lossy(Limits())
+    async with cluster(store) as (servers, urls), over_http(urls, LEGACY) as client:
+        call = asyncio.create_task(client.send(message := client.message("tools/call", name="wait")))
+        await until(lambda: "began" in steps(servers))
+        cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}
+        store.fault = down
+        assert (await client.send(cancel)).status_code == 503
+        store.fault = None
+        assert (await client.send(cancel)).status_code == (await call).status_code == 202
 
 
 @pytest.mark.parametrize("release", [False, True])

@@ -55,6 +55,10 @@ def make(**options):
     server.tool(ask, name="ask_in_task", task="optional")
 
     @server.tool
+    async def count_roots(ctx: Context) -> int:
+        return len(await ctx.roots())
+
+    @server.tool
     async def stateless(ctx: Context):
         return ctx.request_state or types.InputRequiredResult(request_state="sealed")
 

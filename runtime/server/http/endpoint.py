@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, quote
 
 from ....generated import HEADERS, load
 from ...errors import BusyError, InternalError, InvalidRequestError, McpError
-from ...jsonrpc import ID_TYPES, Id, Invalid, Message, Request, decode, parse
+from ...jsonrpc import ID_TYPES, Id, Invalid, Message, Request, Response, decode, parse
 from ..connection import Connection
 from ..exchange import Peer, Session, error_response, owner_of
 from ..recent import Recent
@@ -64,6 +64,8 @@ class Endpoint:
                 held = params.get("taskId" if message.method.startswith("tasks/") else "requestState")
                 if held and await self._tunnels.forward(held, id, request, receive, send):
                     return
+            elif type(message) is Response and await self._tunnels.forward(message.id, None, request, receive, send):
+                return
             peer = Peer(None, None, request.caller, request.headers, _version(request), True)
             peer.host = None if id is None else asyncio.current_task(engine.loop)
             if peer.version not in engine.negotiator.modern and stream.method != "initialize":
