@@ -1,7 +1,7 @@
 """One conversation with a server in one revision: requests meet their answers, and the rest finds its call."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -17,13 +17,15 @@ from ..limits import Limits
 from ..tables import Json, Part, Revision
 from .call import Ask, Call, Notice, asking, log
 from .changes import CHANGES
-from .errors import InvalidResponseError, LimitError, OutcomeUnknownError, StaleConnectionError
+from .errors import InvalidResponseError, LimitError, OutcomeUnknownError, StaleConnectionError, is_final
 from .transport import Transport
 
 CANCELLED = "notifications/cancelled"
 PROGRESS = "notifications/progress"
 LOG = "notifications/message"
 LISTEN = "subscriptions/listen"
+_PAUSES = (0.05, 0.15, 0.5, 1.5, 3.0, 5.0)
+"""The seconds between tries to deliver an answer or a cancellation."""
 
 
 class Host(Struct, frozen=True):
@@ -44,6 +46,8 @@ class Sent(Struct):
     method: str
     call: Call
     answer: "asyncio.Future[Response | McpError]"
+    hang_up: Callable[[], None] | None = None
+    """Ends the reading of its own stream, where it has one."""
 
 
 class Connection:
@@ -199,11 +203,24 @@ class Connection:
             if reply.status >= 300:
                 raise reply.error()
 
+    async def _deliver(self, data: bytes, method: str | None = None) -> None:
+        """Post what the server waits for, and takes no harm from if it comes twice."""
+        for pause in _PAUSES:
+            try:
+                return await self._post(data, method)
+            except McpError as error:
+                if is_final(error) or self.ended.is_set():
+                    raise
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.ended.wait(), pause)
+        await self._post(data, method)
+
     async def _leave(self, patience: float) -> None:
         """Tell the server that the conversation is over, where closing the transport does not."""
 
     def _cancel(self, id: int) -> None:
-        self.spawn(self.notify(CANCELLED, {"requestId": id}), urgent=True)
+        params = converters.outgoing(self.revision, CANCELLED, "params", {"requestId": id})
+        self.spawn(self._deliver(jsonrpc.notification(CANCELLED, params), CANCELLED), urgent=True)
 
     def _lose(self, reason: str) -> None:
         self.ended.set()
@@ -285,18 +302,18 @@ class Connection:
             refusal = InternalError("Too many questions are waiting").to_wire(self.revision)
             self.spawn(self._post(jsonrpc.error(request.id, refusal)))
         else:
-            causes = [sent.call for sent in ([origin] if origin else self._waiting())]
+            causes = [origin] if origin else self._waiting()
             task = self._questions[request.id] = self.spawn(self._answer(request, causes))
             task.add_done_callback(lambda _: self._questions.pop(request.id, None))
 
-    async def _answer(self, request: Request, causes: list[Call]) -> None:
+    async def _answer(self, request: Request, causes: list[Sent]) -> None:
         method, revision = request.method, self.revision
         try:
             if method == "ping":
                 result: Json = {}
             else:
-                ask = causes[0].ask if len(causes) == 1 else None
-                with asking(*causes):
+                ask = causes[0].call.ask if len(causes) == 1 else None
+                with asking(*(sent.call for sent in causes)):
                     result = await (ask or self.host.ask)(method, self.read(method, "params", request.params))
             data = jsonrpc.result(request.id, converters.outgoing(revision, method, "result", result))
         except McpError as error:
@@ -304,7 +321,19 @@ class Connection:
         except Exception:
             log.exception("The callback for %s failed", method)
             data = jsonrpc.error(request.id, InternalError(f"The client failed to answer {method}").to_wire(revision))
-        await self._post(data)
+        try:
+            await self._deliver(data)
+        except McpError as error:
+            if len(causes) != 1 or method == "ping":
+                raise
+            self._give_up(causes[0], f"the answer to {method} could not be delivered. {error}")
+
+    def _give_up(self, sent: Sent, reason: str) -> None:
+        if not sent.answer.done():
+            sent.answer.set_result(OutcomeUnknownError(f"The outcome of {sent.method} is unknown: {reason}"))
+            self._cancel(sent.id)
+            if sent.hang_up:
+                sent.hang_up()
 
 
 async def _quietly(work: Coroutine[Any, Any, object]) -> None:

@@ -70,3 +70,8 @@ class StaleConnectionError(ConnectError):
 
     refusal: McpError | None = None
     """Where that is only suspected: the error that stands if the server turns out to speak what it spoke before."""
+
+
+def is_final(error: McpError) -> bool:
+    """Whether to try again would be of no use."""
+    return isinstance(error, HttpError) and error.status < 500 and error.status not in (408, 429)

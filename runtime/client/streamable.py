@@ -19,6 +19,7 @@ from .errors import (
     InvalidResponseError,
     OutcomeUnknownError,
     StaleConnectionError,
+    is_final,
 )
 from .http import EVENT_STREAM, Reply, StreamableHttp, message_in
 
@@ -129,6 +130,8 @@ class HttpConnection(Connection):
                 if sent.answer.done():
                     return
                 reply = await self._resume(position)
+                if sent.answer.done():
+                    return reply.close()
             except (ConnectError, HttpError, OutcomeUnknownError) as error:
                 raise OutcomeUnknownError(f"The outcome of {sent.method} is unknown: {error}") from error
 
@@ -140,7 +143,7 @@ class HttpConnection(Connection):
             try:
                 return await self._get(position)
             except (ConnectError, HttpError, OutcomeUnknownError) as error:
-                if position.failures >= _RESUMPTIONS or self.ended.is_set() or _is_final(error):
+                if position.failures >= _RESUMPTIONS or self.ended.is_set() or is_final(error):
                     raise
 
     async def _get(self, position: Position) -> Reply:
@@ -154,6 +157,8 @@ class HttpConnection(Connection):
 
     async def _read(self, reply: Reply, position: Position, sent: Sent | None) -> None:
         events = reply.events()
+        if sent is not None:
+            sent.hang_up = reply.close
         try:
             async for event in events:
                 position.event_id, position.failures = event.id or position.event_id, 0
@@ -179,7 +184,7 @@ class HttpConnection(Connection):
                 await self._read(reply, position, None)
             except McpError as error:
                 opened.set()
-                if isinstance(error, HttpError) and error.status != 409 and _is_final(error):
+                if isinstance(error, HttpError) and error.status != 409 and is_final(error):
                     if has_worked and position.event_id and error.status != 404:
                         position.event_id = ""  # It is too late to resume; start afresh.
                     elif has_worked:
@@ -197,10 +202,6 @@ class HttpConnection(Connection):
             with suppress(Exception):
                 async with asyncio.timeout(patience):
                     (await self.transport.request("DELETE", self._headers())).close()
-
-
-def _is_final(error: McpError) -> bool:
-    return isinstance(error, HttpError) and error.status < 500 and error.status not in (408, 429)
 
 
 async def _drain(reply: Reply, events: AsyncIterator[object]) -> None:

@@ -6,6 +6,7 @@ from aiohttp import web
 from support.scripted import MODERN, scripted, text, tool
 
 from mcpgen import Client, HttpError, InvalidResponseError, Limits, OutcomeUnknownError, RequestTimeoutError, errors
+from mcpgen.runtime.client import connection
 
 LEGACY = "2025-11-25"
 
@@ -23,6 +24,11 @@ def in_turn(*answers):
 
 def cut(seen):
     return seen.cut()
+
+
+def hang_up(seen):
+    seen.request.transport.close()
+    return web.Response()
 
 
 async def until(condition):
@@ -101,6 +107,53 @@ async def test_a_call_whose_session_is_lost_midway_is_not_sent_twice():
         with pytest.raises(OutcomeUnknownError):
             await client.call_tool("work")
     assert len(server.all("tools/call")) == 1
+
+
+def asking_for_roots(answered):
+    async def call(seen):
+        await seen.stream({"jsonrpc": "2.0", "id": "q", "method": "roots/list"})
+        await answered.wait()
+        return await seen.send(seen.result(text("done")))
+
+    return call
+
+
+@pytest.mark.parametrize("fault", [lambda seen: web.Response(status=502), hang_up])
+async def test_an_answer_that_did_not_arrive_is_sent_again(fault):
+    answered, asked = asyncio.Event(), []
+
+    def accept(seen):
+        answered.set()
+        return web.Response(status=202)
+
+    on = {"tools/call": asking_for_roots(answered), "response": in_turn(fault, fault, accept)}
+    async with scripted(LEGACY, on) as server, Client(server.url, roots=lambda: asked.append(1) or []) as client:
+        assert (await client.call_tool("work", timeout=10)).content[0].text == "done"
+    assert [seen.id for seen in server.all("response")] == ["q"] * 3
+    assert len(asked) == len(server.all("tools/call")) == 1
+
+
+@pytest.mark.parametrize(("status", "tries"), [(413, 1), (503, 3)])
+async def test_an_answer_that_cannot_be_delivered_fails_its_call(status, tries, monkeypatch):
+    monkeypatch.setattr(connection, "_PAUSES", (0, 0))
+    on = {"tools/call": asking_for_roots(asyncio.Event()), "response": lambda seen: web.Response(status=status)}
+    async with scripted(LEGACY, on) as server, Client(server.url, roots=[]) as client:
+        with pytest.raises(OutcomeUnknownError, match=f"answer to roots/list .* HTTP {status}"):
+            await client.call_tool("work", timeout=10)
+        await until(lambda: server.all("notifications/cancelled"))
+    assert len(server.all("response")) == tries
+
+
+async def test_a_cancellation_that_did_not_arrive_is_sent_again():
+    statuses = [lambda seen, status=status: web.Response(status=status) for status in (502, 202)]
+    on = {"tools/call": lambda seen: asyncio.sleep(60), "notifications/cancelled": in_turn(*statuses)}
+    async with scripted(LEGACY, on) as server, Client(server.url) as client:
+        with pytest.raises(RequestTimeoutError):
+            await client.call_tool("work", timeout=0.3)
+        await until(lambda: len(server.all("notifications/cancelled")) == 2)
+    assert {seen.params["requestId"] for seen in server.all("notifications/cancelled")} == {
+        server.all("tools/call")[0].id
+    }
 
 
 async def test_a_lost_session_is_reopened_once_with_its_state():
