@@ -138,6 +138,7 @@ async def test_a_worker_killed_under_load_fails_only_the_calls_in_it(tmp_path):
         for visitor in waiting:  # Round robin gives each worker two calls, which wait for an answer.
             await visitor.post(visitor.message("tools/call", name="ask", arguments={"text": "Sure?"}), visitor.line)
         loads = [Load(site.port, revision, KINDS) for revision in islice(cycle(REVISIONS), 30)]
+        loads += [Load(site.port, LEGACY, ["question"]) for _ in range(10)]  # Some answer is always on its way.
         async with loaded(loads) as all_served:
             assert not any(load.failures for load in loads)
             site.workers[0].process.kill()
@@ -187,8 +188,7 @@ async def test_redis_restarted_under_load_fails_no_stateless_call_and_the_rest_r
         stateful = [Load(site.port, revision, KINDS) for revision in islice(cycle(REVISIONS), 15)]
         async with loaded(stateless + stateful) as all_served:
             site.store.process.terminate()
-            # A call whose answer was on its way to another worker does not fail, but waits for Redis.
-            await until(lambda: sum(bool(load.failures) for load in stateful) > len(stateful) / 2)
+            await until(lambda: all(load.failures for load in stateful))
             before = [load.answered for load in stateless]
             await until(lambda: all(load.answered > count + 20 for load, count in zip(stateless, before, strict=True)))
             await asyncio.to_thread(stack.enter_context, redis(tmp_path, site.store.port, keeps))
