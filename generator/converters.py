@@ -223,6 +223,7 @@ class Planner:
         for key, own in fields.items():
             yield from self.filling(member.fields[key], key, own.required)
             yield from self.editing(member.fields[key], key)
+            yield from self.implying(member, key)
             yield from self.child(member, key)
             if own.wire:
                 yield f"{key!r} in value", f"value[{own.wire!r}] = value.pop({key!r})"
@@ -244,6 +245,17 @@ class Planner:
             span = self.history.span(list(slot.shapes))
             reason = rules["drop"].reason if "drop" in rules else f"it exists only {span[0].lower()}{span[1:]}"
             yield present, f"rewrites.drop(value, {key!r}, at, c, {reason!r}{'' if usual is None else f', {usual!r}'})"
+
+    def implying(self, member: Member, key: str) -> Iterator[Step]:
+        """A capability with no parts stands for its implied one, so it goes if all that it has is about to."""
+        for path in self.history.revisions[self.revision].prose.implied:
+            parent, _, part = path.rpartition(".")
+            if parent == key and member.label().endswith("Capabilities"):
+                parts = {name: slot for inner in member.fields[key].members for name, slot in inner.fields.items()}
+                kept = sorted(name for name, slot in parts.items() if name == part or self.revision in slot.shapes)
+                if gone := sorted(parts.keys() - kept):
+                    reason = f"without {' or '.join(gone)} it would claim {path}"
+                    yield f"{key!r} in value", f"rewrites.drop_if_only(value, {key!r}, at, c, {reason!r}, {gone}, {kept})"
 
     def filling(self, slot: Slot, key: str, required: bool) -> Iterator[Step]:
         standing = [self.fillers[key]] if key in self.fillers else []

@@ -46,6 +46,14 @@ def drop(owner: Json, key: str, at: Place, c: Conversion, reason: str, default: 
         c.lose((at, key), "dropped", reason)
 
 
+def drop_if_only(
+    owner: Json, key: str, at: Place, c: Conversion, reason: str, gone: list[str], kept: list[str]
+) -> None:
+    """Drop an object that has some of the keys in `gone` and none in `kept`."""
+    if type(parts := owner[key]) is dict and parts.keys() & gone and not parts.keys() & kept:
+        drop(owner, key, at, c, reason)
+
+
 def omit(at: Place, c: Conversion, reason: str) -> Any:
     c.lose(at, "dropped", reason)
     return ABSENT

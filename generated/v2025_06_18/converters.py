@@ -157,6 +157,10 @@ def _write_client_capabilities(value: Any, at: Place, c: Conversion) -> Any:
     if "tasks" in value:
         rewrites.drop(value, "tasks", at, c, "it exists only in 2025-11-25")
     if "elicitation" in value:
+        rewrites.drop_if_only(
+            value, "elicitation", at, c, "without url it would claim elicitation.form", ["url"], ["form"]
+        )
+    if "elicitation" in value:
         value["elicitation"] = _write_client_capabilities_elicitation(value["elicitation"], (at, "elicitation"), c)
     if "sampling" in value:
         value["sampling"] = _write_client_capabilities_sampling(value["sampling"], (at, "sampling"), c)

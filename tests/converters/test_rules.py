@@ -140,6 +140,21 @@ def test_what_cannot_be_carried_is_refused(method, value, target, path):
     assert (caught.value.revision, caught.value.path) == (target, path)
 
 
+@pytest.mark.parametrize(
+    ("modes", "after", "lost"),
+    [
+        ({"url": {}}, {}, "elicitation"),
+        ({"url": {}, "x-own": {}}, {}, "elicitation"),
+        ({"form": {}, "url": {}}, {"elicitation": {}}, "elicitation.url"),
+    ],
+)
+def test_a_client_with_only_url_questions_does_not_come_to_claim_forms(modes, after, lost):
+    hello = {"protocolVersion": D, "clientInfo": {"name": "c", "version": "1"}, "capabilities": {"elicitation": modes}}
+    message, losses = convert({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}, D, C)
+    assert message["params"]["capabilities"] == after
+    assert losses[-1].path == f"params.capabilities.{lost}"
+
+
 def test_going_up_fills_in_the_safe_values():
     assert result({"tools": []}, A, E, "tools/list") == (
         {"tools": [], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"},
