@@ -31,6 +31,13 @@ class Job:
     values: dict[str, Any]
     prepared: models.Prepared | None = None
 
+    def source(self, templates: Path | None = None) -> str:
+        values = self.values
+        if self.prepared:
+            body, imports = models.generate(self.prepared)
+            values = {**values, "body": body, "imports": imports}
+        return render(environment(templates), f"protocol/{self.template}.j2", **values)
+
 
 def build(project: Project) -> dict[str, str]:
     """Write a project's output folder, and return what differed."""
@@ -39,12 +46,7 @@ def build(project: Project) -> dict[str, str]:
 
 def files(project: Project) -> dict[str, str]:
     """The text of each file of the output folder. Nothing is written."""
-    catalog = Catalog(project.spec)
-    advertised = catalog.select(project.revisions)
-    built = list(catalog.revisions) if project.revisions == "all" else advertised
-    history = History(catalog)
-    demand(history.changes, history.revisions)
-    made = _run(_jobs(history, built, advertised), project.templates)
+    made = _run(plan(Catalog(project.spec), project.revisions), project.templates)
     if project.settings.runtime:
         made = {f"generated/{name}": text for name, text in made.items()}
         for path in (PACKAGE / "__init__.py", *sorted((PACKAGE / "runtime").rglob("*.py"))):
@@ -54,7 +56,12 @@ def files(project: Project) -> dict[str, str]:
     return {name: output.MARK + text for name, text in sorted(made.items())}
 
 
-def _jobs(history: History, built: list[str], advertised: list[str]) -> list[Job]:
+def plan(catalog: Catalog, revisions: str) -> list[Job]:
+    """The files of `generated` for a SET."""
+    advertised = catalog.select(revisions)
+    built = list(catalog.revisions) if revisions == "all" else advertised
+    history = History(catalog)
+    demand(history.changes, history.revisions)
     shared = SharedShape(history)
     user_data = sorted(history.alignment.user_data)
     rows = {
@@ -130,8 +137,4 @@ def _run(jobs: list[Job], templates: Path | None) -> dict[str, str]:
 
 
 def _render(job: Job, templates: Path | None) -> str:
-    values = job.values
-    if job.prepared:
-        body, imports = models.generate(job.prepared)
-        values = {**values, "body": body, "imports": imports}
-    return format_python(render(environment(templates), f"protocol/{job.template}.j2", **values), job.path)
+    return format_python(job.source(templates), job.path)

@@ -1,5 +1,6 @@
 """Finds the revisions and extensions in the spec folders, puts them in order and applies inheritance."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -79,7 +80,11 @@ class Catalog:
             self.extensions[name] = Entry(name, path, checked(data, ExtensionProse, path), data, data)
 
     def _files(self, kind: str) -> dict[str, Path]:
-        return {path.stem: path for folder in self.folders for path in sorted(folder.glob(f"{kind}/[!.]*.toml"))}
+        files = {path.stem: path for folder in self.folders for path in sorted(folder.glob(f"{kind}/[!.]*.toml"))}
+        for name, path in files.items():
+            if not re.fullmatch("[a-z0-9-]+", name):
+                raise Problem(f"{path}: the name of a revision or extension has only small letters, digits and dashes")
+        return files
 
     def _overlaid(self, name: str, kind: type[T]) -> T:
         paths = [folder / name for folder in self.folders if (folder / name).is_file()]

@@ -4,6 +4,8 @@ from importlib import import_module
 
 import click
 
+from . import own_revisions
+
 # The summaries stand here so that `--help` imports no command.
 COMMANDS = {
     "new": "Scaffold a server or a client project.",
@@ -36,6 +38,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name != "run":  # A server speaks what it imports.
+            ctx.with_resource(own_revisions.spoken())
         command: click.Command = import_module(f".commands.{cmd_name}", __package__).command
         return command
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..runtime.revision_sets import between
 from . import shapes
+from .importer import BOUNDS, is_bound, is_key, is_name
 from .problems import Problem, read_text
 from .shapes import Definitions, Field, Record, Ref, Shape, Union
 
@@ -56,7 +57,7 @@ def load(path: Path) -> dict[str, Definitions]:
     objects: dict[tuple[str, str], bool] = {}
     fields: dict[tuple[str, str], dict[str, Field]] = defaultdict(dict)
     members: dict[tuple[str, str], list[Shape]] = defaultdict(list)
-    read = cache(shapes.read)
+    read = cache(lambda text: shapes.transform(shapes.read(text), _known))
     for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
             match line.rstrip().split("\t"):
@@ -67,6 +68,9 @@ def load(path: Path) -> dict[str, Definitions]:
                 case ["format" | "revisions" | "extensions" as key, *values]:
                     lists[key] = values
                 case ["object" | "inline" | "required" | "optional" | "is" as kind, name, key, shape, spans]:
+                    # These become Python, so they get the checks that a schema's get.
+                    if not is_name(name) or (kind in ("required", "optional") and not is_key(key)):
+                        raise ValueError("a schema cannot have such a name")
                     for holder in _expand(lists.get("revisions", []), lists.get("extensions", []), spans):
                         if kind in ("object", "inline"):
                             objects[holder, name] = kind == "inline"
@@ -91,6 +95,13 @@ def load(path: Path) -> dict[str, Definitions]:
             if definition == Ref(name):
                 raise Problem(f"{path}: in {holder}, {name} is made of itself; run `mcpgen spec sync`")
     return table
+
+
+def _known(shape: Shape) -> Shape:
+    for key, value in getattr(shape, "bounds", ()):
+        if not (any(key in keys for keys in BOUNDS.values()) and is_bound("number", key, value)):
+            raise ValueError(f"{key}={value!r} is not a bound")
+    return shape
 
 
 def _expand(order: list[str], extensions: list[str], spans: str) -> Iterator[str]:

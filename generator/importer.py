@@ -100,7 +100,7 @@ class _Reader:
 
     def define(self, name: str) -> None:
         pointer = _at(self.base, name)
-        if not (name.isascii() and name.isalnum() and name[0].isupper()) or keyword.iskeyword(name):
+        if not is_name(name):
             raise Fault(pointer, "a definition's name must be letters and digits, from a capital")
         self.choices(self.schemas[name], pointer)
         shape = self.shape(self.schemas[name], pointer, name, named=True)
@@ -177,7 +177,7 @@ class _Reader:
             return self.object([({**schema, "type": "object"}, pointer)], name, named)
         bounds: Bounds = tuple((key, schema[key]) for key in sorted(BOUNDS.get(kind, set()) & schema.keys()))
         for key, value in bounds:
-            if not _is_bound(kind, key, value):
+            if not is_bound(kind, key, value):
                 raise Fault(_at(pointer, key), f"{value!r} is not a `{key}` for this type")
         if kind == "array":
             return ListOf(self.shape(schema.get("items", True), _at(pointer, "items"), f"{name}Item"), bounds)
@@ -214,14 +214,22 @@ class _Reader:
         self.definitions[name] = Record(name, {})
         fields = {}
         for key, (schema, pointer) in sorted(properties.items()):
-            if not (key.isascii() and key.isprintable() and pascal(key)) or set(key) & set(" \"'\\"):
+            if not is_key(key):
                 raise Fault(pointer, "a property's name must be visible ASCII, without quotes")
             fields[key] = Field(self.shape(schema, pointer, name + pascal(key)), key in required)
         self.definitions[name] = Record(name, fields, inline=not named)
         return Ref(name)
 
 
-def _is_bound(kind: str, key: str, value: Any) -> bool:
+def is_name(name: str) -> bool:
+    return name.isascii() and name.isalnum() and name[0].isupper() and not keyword.iskeyword(name)
+
+
+def is_key(key: str) -> bool:
+    return key.isascii() and key.isprintable() and bool(pascal(key)) and not set(key) & set(" \"'\\")
+
+
+def is_bound(kind: str, key: str, value: Any) -> bool:
     if key == "pattern":
         try:
             return bool(re.compile(value))

@@ -54,7 +54,7 @@ def find(folder: Path) -> Project | None:
     """The project that a folder is in."""
     for root in (folder.resolve(), *folder.resolve().parents):
         path = root / "pyproject.toml"
-        if path.is_file() and isinstance(tools := read_toml(path).get("tool"), dict) and "mcpgen" in tools:
+        if _names_mcpgen(path) and isinstance(tools := read_toml(path).get("tool"), dict) and "mcpgen" in tools:
             project = Project(root, checked(tools["mcpgen"], Settings, f"{path}: [tool.mcpgen]"))
             if root not in project.output.parents:
                 raise Problem(f"{path}: [tool.mcpgen]: `output` must be a folder inside the project")
@@ -64,6 +64,14 @@ def find(folder: Path) -> Project | None:
                 raise Problem(f"{path}: [tool.mcpgen]: `tools` must be a file in the project, outside `output`")
             return project
     return None
+
+
+def _names_mcpgen(path: Path) -> bool:
+    """Another project's file must not stop a command, whatever state it is in."""
+    try:
+        return path.is_file() and b"mcpgen" in path.read_bytes().replace(b"\0", b"")
+    except OSError:
+        return False
 
 
 def load(folder: Path) -> Project:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.sandbox import SandboxedEnvironment
 
 from .problems import Problem, read_text
 from .project import find
@@ -19,7 +20,8 @@ def environment(own: Path | None = None) -> jinja2.Environment:
         paths = [folder / name for folder in (own, TEMPLATES) if folder and (folder / name).is_file()]
         return (read_text(paths[0]), str(paths[0]), None) if paths else None
 
-    env = jinja2.Environment(
+    # A report may use the templates of whatever project it is run in, so they must not reach Python.
+    env = SandboxedEnvironment(
         loader=jinja2.FunctionLoader(load),
         undefined=jinja2.StrictUndefined,
         autoescape=lambda name: bool(name and name.endswith(".html.j2")),

@@ -15,6 +15,7 @@ from .problems import Problem, decode, read_text
 from .prose import ExtensionProse
 from .protocol import Protocol, derive_all
 from .shapes import Definitions
+from .target import is_url
 
 DATE = r"\d{4}-\d{2}-\d{2}"
 DRAFT = "draft"
@@ -41,10 +42,6 @@ def derived(
         origins[name] = f"{schema.origin} (revision {name}): #{base}/"
     sources = [(entry, read.get(entry.name) or catalog.definitions(entry)) for entry in entries]
     return list(derive_all(sources, origins)), read
-
-
-def is_url(place: str) -> bool:
-    return place.startswith(("http://", "https://"))
 
 
 def _public(url: str) -> str:

@@ -76,10 +76,10 @@ class TargetCommand(click.Command):
                 if (
                     isinstance(param, click.Argument)
                     and not param.required
-                    and _is_url(ctx.params.get(param.name or ""))
+                    and is_url(ctx.params.get(param.name or ""))
                 ):
                     url, ctx.params[param.name or ""] = ctx.params[param.name or ""], None
-        if url is not None and (command or not _is_url(url)):
+        if url is not None and (command or not is_url(url)):
             raise click.UsageError(f"Unexpected argument {url!r}. {_HELP}", ctx)
         if command:
             if lines or ctx.get_parameter_source("token") is click.core.ParameterSource.COMMANDLINE:
@@ -144,7 +144,7 @@ def _is_control(char: str) -> bool:
     return char < " " or "\x7f" <= char <= "\x9f"
 
 
-def _is_url(value: object) -> bool:
+def is_url(value: object) -> bool:
     return isinstance(value, str) and value.lower().startswith(("http://", "https://"))
 
 

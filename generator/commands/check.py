@@ -7,12 +7,10 @@ from typing import IO, Any
 
 import click
 
-from ...generated import BUILT, load
 from .. import project
 from ..check.fit import Inspector
 from ..check.report import Report
 from ..history import History
-from ..problems import Problem
 from ..target import Target, TargetCommand, run
 
 EXAMPLES = """\b
@@ -70,11 +68,10 @@ def command(
             raise click.UsageError("A transcript is in one revision.")
         check_transcript(read_values(transcript), inspector, chosen[0] if revisions else None)
     elif target:
+        from ...generated import load
         from ..check.probes import Probes
 
-        if not (built := [load(name) for name in chosen if name in BUILT]):
-            raise Problem(f"a server can be checked only at {', '.join(BUILT)}")
         endpoint = target.endpoint(stderr=None if verbose else subprocess.DEVNULL)
-        run(Probes(endpoint, inspector, calls, timeout).run(built))
+        run(Probes(endpoint, inspector, calls, timeout).run([load(name) for name in chosen]))
     click.echo(getattr(report, form)())
     sys.exit(1 if report.count("error") else 0)

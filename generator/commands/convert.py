@@ -1,15 +1,11 @@
 """`mcpgen convert`."""
 
 import sys
-from importlib import import_module, util
-from pathlib import Path
-from types import ModuleType
 from typing import IO, Any
 
 import click
 import msgspec
 
-from ... import generated
 from ..transcripts import read_values
 
 EXAMPLES = """\b
@@ -33,10 +29,14 @@ def command(source: str, target: str, method: str | None, form: str, file: IO[by
     Messages go to standard output, one on each line, and losses to standard error. A message that cannot be
     converted is listed and left out, and the exit status is 1.
     """
-    package = _package_with(source, target).__name__
-    errors, messages = (import_module(f"{package}.runtime.{name}") for name in ("errors", "messages"))
-    transcript = messages.Transcript(source, target, method)
-    batching = "batching" in messages.load(target).features
+    from ...generated import load
+    from ...runtime.errors import ConversionError
+    from ...runtime.messages import Transcript
+
+    try:
+        transcript, batching = Transcript(source, target, method), "batching" in load(target).features
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
     report: dict[str, list[Any]] = {"messages": [], "losses": [], "refused": []}
     for line, value in read_values(file):
         is_batch, done = type(value) is list and bool(value), []
@@ -47,7 +47,7 @@ def command(source: str, target: str, method: str | None, form: str, file: IO[by
                 if isinstance(message, ValueError):
                     raise message
                 converted, losses = transcript.convert(message)
-            except (errors.ConversionError, ValueError, RecursionError) as error:
+            except (ConversionError, ValueError, RecursionError) as error:
                 report["refused"].append({"line": line, "path": getattr(error, "path", ""), "reason": str(error)})
             else:
                 done.append(msgspec.Raw(msgspec.json.encode(converted)))
@@ -63,21 +63,3 @@ def command(source: str, target: str, method: str | None, form: str, file: IO[by
         click.echo("".join(lines), err=True, nl=False)
     if report["refused"]:
         sys.exit(1)
-
-
-def _package_with(*revisions: str) -> ModuleType:
-    """mcpgen's own build, or the project's where only that has one of the revisions."""
-    package, built = sys.modules[generated.__name__.rpartition(".")[0]], generated.BUILT
-    if not set(revisions) <= set(built):
-        from ..project import find
-
-        project = find(Path.cwd())
-        if project and project.settings.runtime and (start := project.output / "__init__.py").is_file():
-            spec = util.spec_from_file_location("_mcpgen_project", start)
-            assert spec is not None
-            package = sys.modules[spec.name] = util.module_from_spec(spec)
-            built = import_module(f"{spec.name}.generated").BUILT
-    for name in revisions:
-        if name not in built:
-            raise click.UsageError(f"unknown revision {name!r}; this build has {', '.join(built)}")
-    return package

@@ -10,6 +10,7 @@ import click
 from .. import guide, project, sources
 from ..catalog import Catalog
 from ..history import History
+from ..target import is_url
 
 EXAMPLES = """\b
 Examples:
@@ -54,7 +55,7 @@ def _history(catalog: Catalog, sides: list[str]) -> tuple[History, list[str]]:
     files: dict[str, sources.Schema] = {}
     for index, side in enumerate(sides):
         if side not in catalog.revisions:
-            if not (sources.is_url(side) or Path(side).exists()):
+            if not (is_url(side) or Path(side).exists()):
                 raise click.UsageError(f"{side!r} is neither a file nor one of {', '.join(catalog.revisions)}")
             schema = sources.fetch(str(Path(side, "schema.json")) if Path(side).is_dir() else side)
             same = [name for name, entry in catalog.revisions.items() if entry.prose.source.sha256 == schema.sha256]

@@ -15,6 +15,7 @@ from ..catalog import Catalog, Entry
 from ..problems import Problem
 from ..prose import ExtensionProse
 from ..protocol import derive_all
+from ..target import is_url
 
 EXAMPLES = """\b
 Examples:
@@ -92,7 +93,7 @@ def add(name: str, place: str | None, identifier: str | None, update: bool) -> N
     if pinned.url and pinned.sha256 != schema.sha256 and not (update or name == sources.DRAFT):
         raise Problem(f"{name} is pinned to another schema (sha256 {pinned.sha256:.12}); --update replaces it")
     if not source and place != _pinned_url(entry):
-        source = {"url": schema.origin if sources.is_url(place) else None, "commit": None}
+        source = {"url": schema.origin if is_url(place) else None, "commit": None}
     if not sources.pin(catalog, folder, [(entry, schema, source)]):
         click.echo(f"{name} is already pinned to this schema")
         return
@@ -116,7 +117,7 @@ def sync(base: str | None, check: bool, update: bool, form: str) -> None:
     """Read the pinned schemas again, and refuse one that is not the file that was pinned."""
     if check and update:
         raise click.UsageError("--check writes nothing, so it cannot go with --update")
-    if base and not sources.is_url(base) and not Path(base).is_dir():
+    if base and not is_url(base) and not Path(base).is_dir():
         raise click.UsageError(f"{base} is not a folder")
     catalog = project.current_catalog()
     read: list[tuple[Entry[Any], sources.Schema, dict[str, str | None]]] = []
@@ -124,7 +125,7 @@ def sync(base: str | None, check: bool, update: bool, form: str) -> None:
     for name, entry in catalog.entries.items():
         pinned = entry.prose.source
         place = sources.within(base, entry) if base else _pinned_url(entry, catalog.upstream.branch * (check or update))
-        if place is None or (pinned.url is None and not sources.is_url(place) and not Path(place).is_file()):
+        if place is None or (pinned.url is None and not is_url(place) and not Path(place).is_file()):
             skipped.append(name)
             continue
         schema = sources.fetch(place)

@@ -109,9 +109,6 @@ asyncio.run(main())
     changes = mcpgen("diff", NEWEST, NEXT, cwd=tmp_path).output
     assert "error-changed" not in changes
     assert "type-renamed:ElicitResult" in changes
-    listed = {"id": 1, "result": {"tools": [{"name": "t", "inputSchema": {"type": "object"}, "title": "T"}]}}
-    converted = mcpgen("convert", "--from", NEWEST, "--to", NEXT, cwd=tmp_path, stdin=json.dumps(listed))
-    assert "dropped result.tools[0].title" in converted.stderr
 
 
 def with_decisions():
