@@ -26,7 +26,7 @@ TIMEOUT = 5.0
 PRESENCE = 20
 """The seconds after which a worker whose machine vanished, so that no connection was closed, counts as dead."""
 GRACE = 1.5
-"""How long the other workers get to come back after Redis did."""
+"""How long another worker gets to subscribe again, after Redis came back or the worker's connection was cut."""
 LARGE = 256 * 1024
 """Redis drops a subscriber that has much to read, so a larger message travels as a key."""
 
@@ -123,12 +123,14 @@ class RedisStore:
         await self._ask("PUBLISH", self._channel + channel, message)
 
     async def is_heard(self, channel: str) -> bool:
-        name = self._channel + channel
+        name, patience = self._channel + channel, monotonic() + GRACE
         while True:
             [(_, listeners)], exists = await asyncio.gather(self._ask("PUBSUB NUMSUB", name), self._ask("EXISTS", name))
             if listeners and exists:
                 return True
-            if monotonic() > self._unsettled:
+            if monotonic() > max(self._unsettled, patience if exists else 0):
+                if exists:
+                    await self._ask("DEL", name)  # So that the next to ask need not wait.
                 return False
             await asyncio.sleep(0.1)
 

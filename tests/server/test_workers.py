@@ -274,6 +274,21 @@ async def test_a_killed_worker_fails_only_what_ran_in_it():
 
 
 @pytest.mark.outside
+async def test_a_worker_whose_subscription_was_cut_is_not_taken_for_dead():
+    with redis() as store, worker(store.port) as holder, worker(store.port) as other, Redis(port=store.port) as peek:
+        async with over_http([holder.url, other.url], MODERN, ASKABLE | TASKS) as client:
+            id = (await client.call("ask_in_task"))["result"]["taskId"]
+            await until(lambda: len(peek.client_list("pubsub")) == 2)
+            holder.process.send_signal(signal.SIGSTOP)
+            peek.client_kill_filter(_id=peek.client_list("pubsub")[0]["id"])
+            peek.config_resetstat()
+            asking = asyncio.create_task(client.request("tasks/get", taskId=id))
+            await until(lambda: "cmdstat_exists" in peek.info("commandstats"))
+            holder.process.send_signal(signal.SIGCONT)
+            assert (await asking)["result"]["status"] == "input_required"
+
+
+@pytest.mark.outside
 async def test_stateless_calls_outlive_redis_and_the_rest_recovers():
     port = free_port()
     async with AsyncExitStack() as stack:
