@@ -17,15 +17,14 @@ from ..limits import Limits
 from ..tables import Json, Part, Revision
 from .call import Ask, Call, Notice, asking, log
 from .changes import CHANGES
-from .errors import InvalidResponseError, LimitError, OutcomeUnknownError, StaleConnectionError, is_final
+from .errors import InvalidResponseError, LimitError, OutcomeUnknownError, StaleConnectionError
+from .insisting import insist
 from .transport import Transport
 
 CANCELLED = "notifications/cancelled"
 PROGRESS = "notifications/progress"
 LOG = "notifications/message"
 LISTEN = "subscriptions/listen"
-_PAUSES = (0.05, 0.15, 0.5, 1.5, 3.0, 5.0)
-"""The seconds between tries to deliver an answer or a cancellation."""
 
 
 class Host(Struct, frozen=True):
@@ -205,15 +204,7 @@ class Connection:
 
     async def _deliver(self, data: bytes, method: str | None = None) -> None:
         """Post what the server waits for, and takes no harm from if it comes twice."""
-        for pause in _PAUSES:
-            try:
-                return await self._post(data, method)
-            except McpError as error:
-                if is_final(error) or self.ended.is_set():
-                    raise
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.ended.wait(), pause)
-        await self._post(data, method)
+        await insist(lambda: self._post(data, method), lambda: not self.ended.is_set())
 
     async def _leave(self, patience: float) -> None:
         """Tell the server that the conversation is over, where closing the transport does not."""

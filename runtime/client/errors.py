@@ -49,6 +49,10 @@ class OutcomeUnknownError(McpError):
     """The connection broke after the request was sent. The server may or may not have acted on it."""
 
 
+class GatewayError(HttpError, OutcomeUnknownError):
+    """502 or 504: the connection that broke was the one between a proxy and the server."""
+
+
 class RequestTimeoutError(McpError, TimeoutError):
     """No answer came in time, and the request was cancelled."""
 
@@ -70,8 +74,3 @@ class StaleConnectionError(ConnectError):
 
     refusal: McpError | None = None
     """Where that is only suspected: the error that stands if the server turns out to speak what it spoke before."""
-
-
-def is_final(error: McpError) -> bool:
-    """Whether to try again would be of no use."""
-    return isinstance(error, HttpError) and error.status < 500 and error.status not in (408, 429)

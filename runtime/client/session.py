@@ -25,6 +25,7 @@ from .connection import Connection, Host
 from .eras import EraMemory
 from .errors import (
     ConnectError,
+    GatewayError,
     HttpError,
     InvalidResponseError,
     OutcomeUnknownError,
@@ -251,7 +252,12 @@ class Session:
             support = (await self.tool(params.get("name"))).task_support
             if support == "required" or (support == "optional" and call.wants_task):
                 params = {"task": {}, **params}
-        result = await connection.request(method, params, call, headers)
+        try:
+            result = await connection.request(method, params, call, headers)
+        except HttpError as error:
+            if error.status in (502, 504):
+                raise GatewayError(error.status, error.headers, error.body) from None
+            raise
         if method == LIST_TOOLS and isinstance(result.get("tools"), list):
             studied = tools.study(connection, result["tools"])
             self._tools.update((tool.definition["name"], tool) for tool in studied)

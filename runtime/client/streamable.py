@@ -19,9 +19,9 @@ from .errors import (
     InvalidResponseError,
     OutcomeUnknownError,
     StaleConnectionError,
-    is_final,
 )
 from .http import EVENT_STREAM, Reply, StreamableHttp, message_in
+from .insisting import may_pass
 
 _RESUMPTIONS = 5
 """How often in a row a stream may fail to resume before it counts as lost."""
@@ -143,7 +143,7 @@ class HttpConnection(Connection):
             try:
                 return await self._get(position)
             except (ConnectError, HttpError, OutcomeUnknownError) as error:
-                if position.failures >= _RESUMPTIONS or self.ended.is_set() or is_final(error):
+                if position.failures >= _RESUMPTIONS or self.ended.is_set() or not may_pass(error):
                     raise
 
     async def _get(self, position: Position) -> Reply:
@@ -184,7 +184,7 @@ class HttpConnection(Connection):
                 await self._read(reply, position, None)
             except McpError as error:
                 opened.set()
-                if isinstance(error, HttpError) and error.status != 409 and is_final(error):
+                if isinstance(error, HttpError) and error.status != 409 and not may_pass(error):
                     if has_worked and position.event_id and error.status != 404:
                         position.event_id = ""  # It is too late to resume; start afresh.
                     elif has_worked:

@@ -12,6 +12,7 @@ from ..errors import McpError, from_wire
 from ..tables import Json
 from .call import Call
 from .errors import InvalidResponseError, TaskCancelledError
+from .insisting import insist
 from .reading import tool_result
 from .session import CALL_TOOL, Session
 
@@ -101,7 +102,7 @@ class Task:
     async def _collect(self, call: Call) -> Json:
         watcher = asyncio.create_task(self._watch(call)) if call.on_status else None
         try:
-            return await self._send("tasks/result", call)
+            return await self._insist("tasks/result", call)
         except McpError as error:
             if error.code is not None:
                 with suppress(McpError):
@@ -118,7 +119,7 @@ class Task:
                 await asyncio.sleep(_interval(await self._get(call)))
 
     async def _get(self, call: Call) -> Json:
-        task = await self._send("tasks/get", call)
+        task = await self._insist("tasks/get", call)
         if call.on_status:
             call.on_status(message if isinstance(message := task.get("statusMessage"), str) else None)
         return task
@@ -138,7 +139,7 @@ class Task:
         async def answer(key: str, question: object) -> None:
             async with turn:
                 answers = await self._session.answer({key: question}, call)
-            await self._send("tasks/update", call, inputResponses=answers)
+            await self._insist("tasks/update", call, inputResponses=answers)
             self._answered.add(key)
 
         while True:
@@ -164,6 +165,12 @@ class Task:
                 await asyncio.sleep(_interval(task))
             for key in [key for key in answering if answering[key].done()]:
                 answering.pop(key).result()
+
+    async def _insist(self, method: str, call: Call, **params: Json) -> Json:
+        """A task outlives a short outage of its server's, so the wait for it does too. One in a child dies with it."""
+        session = self._session
+        can_last = not (session.endpoint.is_command or call.is_relayed)
+        return await insist(lambda: self._send(method, call, **params), lambda: can_last and session.is_open)
 
     async def _send(self, method: str, call: Call, **params: Json) -> Json:
         return await self._session.perform(method, {"taskId": self.id, **params}, call)

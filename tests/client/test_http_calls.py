@@ -6,7 +6,7 @@ from aiohttp import web
 from support.scripted import MODERN, scripted, text, tool
 
 from mcpgen import Client, HttpError, InvalidResponseError, Limits, OutcomeUnknownError, RequestTimeoutError, errors
-from mcpgen.runtime.client import connection
+from mcpgen.runtime.client import insisting
 
 LEGACY = "2025-11-25"
 
@@ -88,6 +88,36 @@ async def test_reads_and_idempotent_tools_are_sent_again(hint):
     assert len(server.all("resources/read")) == 3
 
 
+@pytest.mark.parametrize("revision", [MODERN, LEGACY])
+@pytest.mark.parametrize("status", [502, 504])
+async def test_a_break_behind_a_proxy_is_a_break(revision, status):
+    def broken(seen):
+        return web.Response(status=status)
+
+    on = {"tools/call": broken, "resources/read": in_turn(broken, {"contents": []})}
+    async with scripted(revision, on) as server, Client(server.url) as client:
+        assert (await client.read_resource("notes/7")).contents == []
+        with pytest.raises(OutcomeUnknownError) as raised:
+            await client.call_tool("work")
+    assert isinstance(raised.value, HttpError) and raised.value.status == status
+    assert len(server.all("tools/call")) == 1
+
+
+@pytest.mark.parametrize("revision", [MODERN, LEGACY])
+async def test_the_wait_for_a_task_outlasts_an_outage(revision, monkeypatch):
+    monkeypatch.setattr(insisting, "PAUSES", (0,) * 5)
+    task = {"taskId": "t", "status": "working"}
+    outage = [lambda seen: web.Response(status=503)] * 3
+    on = {
+        "tools/call": {"resultType": "task"} | task if revision == MODERN else {"task": task},
+        "tasks/get": in_turn(*outage, task | {"status": "completed", "result": text("done")}),
+        "tasks/result": in_turn(*outage, text("done")),
+    }
+    async with scripted(revision, on) as server, Client(server.url) as client:
+        assert (await client.call_tool("work")).content[0].text == "done"
+    assert len(server.all("tools/call")) == 1 and not server.all("tasks/cancel")
+
+
 async def test_a_broken_legacy_stream_is_resumed():
     def resume(seen):
         if seen.headers["Last-Event-ID"] == "a":
@@ -135,7 +165,7 @@ async def test_an_answer_that_did_not_arrive_is_sent_again(fault):
 
 @pytest.mark.parametrize(("status", "tries"), [(413, 1), (503, 3)])
 async def test_an_answer_that_cannot_be_delivered_fails_its_call(status, tries, monkeypatch):
-    monkeypatch.setattr(connection, "_PAUSES", (0, 0))
+    monkeypatch.setattr(insisting, "PAUSES", (0, 0))
     on = {"tools/call": asking_for_roots(asyncio.Event()), "response": lambda seen: web.Response(status=status)}
     async with scripted(LEGACY, on) as server, Client(server.url, roots=[]) as client:
         with pytest.raises(OutcomeUnknownError, match=f"answer to roots/list .* HTTP {status}"):
