@@ -285,7 +285,7 @@ async def test_a_worker_whose_subscription_was_cut_is_not_taken_for_dead():
             asking = asyncio.create_task(client.request("tasks/get", taskId=id))
             await until(lambda: "cmdstat_exists" in peek.info("commandstats"))
             holder.process.send_signal(signal.SIGCONT)
-            assert (await asking)["result"]["status"] == "input_required"
+            assert "sure" in (await asking)["result"]["inputRequests"]
 
 
 @pytest.mark.outside
