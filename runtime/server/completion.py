@@ -21,7 +21,7 @@ MOST_VALUES = 100
 def check_completers(given: Completers | None, handler: Handler) -> dict[str, Handler | list[str]]:
     if unknown := (given or {}).keys() - handler.parameters.keys():
         raise TypeError(f"{handler.name} has no parameter {unknown.pop()!r} to complete")
-    return {name: Handler(source) if callable(source) else list(source) for name, source in (given or {}).items()}
+    return {name: Handler(each) if callable(each) else list(map(str, each)) for name, each in (given or {}).items()}
 
 
 async def complete(call: Call) -> Json:
@@ -37,15 +37,11 @@ async def complete(call: Call) -> Json:
     call.require_scopes(item.scopes)
     source = item.complete.get(argument["name"]) or item.arguments.choices(argument["name"])
     if isinstance(source, Handler):
-        first, *others = source.parameters
         known = call.params.get("context", {}).get("arguments", {})
-        arguments = {name: known.get(name) for name in others if name in known or _is_required(source, name)}
-        values = [str(value) for value in await source(call, {first: argument["value"]} | arguments)]
+        wanted = (name for name, each in source.parameters.items() if name in known or each.default is each.empty)
+        arguments = {name: known.get(name) for name in wanted}
+        arguments |= zip(source.parameters, [argument["value"]], strict=False)
+        values = [str(value) for value in await source(call, arguments)]
     else:
         values = [value for value in source if value.casefold().startswith(argument["value"].casefold())]
     return {"completion": {"values": values[:MOST_VALUES], "total": len(values), "hasMore": len(values) > MOST_VALUES}}
-
-
-def _is_required(handler: Handler, name: str) -> bool:
-    parameter = handler.parameters[name]
-    return parameter.default is parameter.empty

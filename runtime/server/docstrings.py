@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection
 
-_HEADING = re.compile(r"(Args|Arguments|Parameters|Params):?")
+_HEADING = re.compile(r"(Keyword |Other )?(Args|Arguments|Parameters|Params):?")
 
 
 def describe(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str]]:
     """The text without its parameter section, and the text for each name. Takes Google, NumPy and Sphinx styles."""
-    if "\n" not in docstring:
+    if "\n" not in docstring and ":param " not in docstring:
         return docstring, {}
     kept: list[str] = []
     found: dict[str, list[str]] = {}
@@ -23,9 +23,11 @@ def describe(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str
             style, entry = "google" if text.endswith(":") else "numpy", None
         elif style and not text.strip("-"):
             continue
-        elif (match := _entry(text, style)) and (match[1] in names or indent):
-            entry, depth = found.setdefault(match[1], []), indent
-            entry.append("" if style == "numpy" else match[2] or "")
+        elif re.match(r":type \w+:", text):
+            entry, depth = [], indent
+        elif (match := _entry(text, style)) and (match[1] in names or indent or re.search(r"^[:*]| : ", text)):
+            entry, depth = ["" if style == "numpy" else match[2] or ""], indent
+            found |= dict.fromkeys(match[1].split(", "), entry)
         else:
             style = entry = None
             kept.append(line)
@@ -34,5 +36,5 @@ def describe(docstring: str, names: Collection[str]) -> tuple[str, dict[str, str
 
 def _entry(text: str, style: str | None) -> re.Match[str] | None:
     if style:
-        return re.fullmatch(r"(\w+)(?: ?\(.*?\))?(?: ?: ?(.*))?", text)
+        return re.fullmatch(r"[-* ]*(\w+(?:, \w+)*)(?: ?\(.*?\))?(?: ?: ?(.*))?", text)
     return re.fullmatch(r":param (?:[^:]* )?(\w+): ?(.*)", text)

@@ -29,16 +29,15 @@ class Answer(Struct, Generic[T], frozen=True):
         return self.action == "accept"
 
 
-class Form:
-    def __init__(self, shape: Shape | None, schema: Json) -> None:
-        self._shape = shape
-        self.schema = schema
+class Form(Struct):
+    shape: Shape | None
+    schema: Json
 
     def read(self, result: Json) -> Answer[Any]:
-        if result["action"] != "accept" or self._shape is None:
+        if result["action"] != "accept" or self.shape is None:
             return Answer(result["action"], None)
         try:
-            return Answer("accept", self._shape.load(result.get("content", {})))
+            return Answer("accept", self.shape.load(result.get("content", {})))
         except MismatchError as error:
             raise UnansweredError(f"The answer does not fit the form: {error}") from None
 

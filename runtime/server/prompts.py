@@ -43,7 +43,7 @@ class Prompt(Item):
             raise InvalidParamsError(f"Invalid arguments for the prompt {self.key!r}: {error}") from None
         value = await self.handler(call, arguments)
         if not isinstance(value, types.GetPromptResult | types.InputRequiredResult):
-            value = {"messages": messages(value)}
+            value = {"messages": [] if value is None else messages(value)}
         return self.leave(checked(value, types.GetPromptResult))
 
 

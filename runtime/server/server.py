@@ -39,6 +39,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Event: TypeAlias = Literal["startup", "shutdown", "subscribe", "unsubscribe", "session_end"]
 Middleware: TypeAlias = Callable[[Context, Callable[[], Awaitable[Json]]], Awaitable[Json]]
 
+_ESCAPED = "(?:%20|%[89A-Fa-f][0-9A-Fa-f])+"
 _LABEL = "[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 _IDENTIFIER = rf"{_LABEL}(?:\.{_LABEL})*/[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 
@@ -369,11 +370,14 @@ class Server:
         return {name for name, holds in has.items() if holds}
 
     def find_resource(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
-        if resource := self.resources.items.get(uri):
+        # Clients escape the spaces and accents that an author writes as they are (RFC 6570, section 3.1).
+        spelled = re.sub(_ESCAPED, lambda run: bytes.fromhex(run[0].replace("%", "")).decode(errors="replace"), uri)
+        if resource := self.resources.items.get(uri) or self.resources.items.get(spelled):
             return resource, {}
         for resource in list(self.templates.items.values()):
-            if resource.template and (values := resource.template.match(uri)) is not None:
-                return resource, values
+            for form in dict.fromkeys((uri, spelled)):
+                if resource.template and (values := resource.template.match(form)) is not None:
+                    return resource, values
         return None
 
     async def _start(self) -> Engine:

@@ -2,30 +2,23 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import is_dataclass
-from typing import Any, Protocol, get_args, get_type_hints
+from contextlib import suppress
+from dataclasses import MISSING, fields, is_dataclass
+from functools import cached_property
+from typing import Any, TypeAlias, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from ..jsonrpc import decode
 from ..tables import Json
-from .custom_types import decodable, for_json, from_json, schema_for
+from .custom_types import decodable, fill_defaults, for_json, from_json, has_fields, schema_for, unaliased
 
 DEFS = "#/$defs/"
+_LIMITS = ("gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz")
 
 
 class MismatchError(ValueError):
     """A value does not fit a shape. The message says where."""
-
-
-class Shape(Protocol):
-    schema: Json
-
-    def load(self, value: Any) -> Any:
-        """The Python value for a JSON value."""
-
-    def dump(self, value: Any) -> bytes:
-        """The JSON text of a Python value, checked."""
 
 
 to_json = msgspec.json.Encoder(enc_hook=for_json).encode
@@ -40,23 +33,29 @@ class Typed:
     """A type that msgspec knows: builtins, dataclasses, TypedDicts, structs, enums and literals."""
 
     def __init__(self, annotation: Any) -> None:
-        self._type = annotation = decodable(annotation)
+        classes = filter(is_dataclass, _parts(annotation, set()))
+        self._inits = {field.init for cls in classes for field in fields(cls) if field.default is not MISSING}
+        """For the dataclass fields that have defaults, whether `__init__` sets them."""
+        try:
+            schema = schema_for(annotation)
+        except TypeError:
+            schema = schema_for(annotation := decodable(annotation, {}))
+        self._type = annotation
         self._check = msgspec.json.Decoder(annotation, dec_hook=from_json).decode
-        self.schema = _rooted(schema_for(annotation))
+        self.schema = _rooted(schema)
 
     def load(self, value: Any) -> Any:
         try:
-            return msgspec.convert(value, self._type, str_keys=True, dec_hook=from_json)
+            loaded = msgspec.convert(value, self._type, str_keys=True, dec_hook=from_json)
         except msgspec.ValidationError:
-            pass
-        try:
-            # JSON Schema counts 2.0 as an integer, and some clients have no other way to write one.
-            return msgspec.convert(_whole(value), self._type, str_keys=True, dec_hook=from_json)
-        except msgspec.ValidationError as error:
-            raise MismatchError(str(error)) from None
+            try:  # JSON Schema counts 2.0 as an integer, and some clients have no other way to write one.
+                loaded = msgspec.convert(_whole(value), self._type, str_keys=True, dec_hook=from_json)
+            except msgspec.ValidationError as error:
+                raise MismatchError(str(error)) from None
+        return fill_defaults(loaded) if self._inits else loaded
 
     def dump(self, value: Any) -> bytes:
-        data = to_json(value)
+        data = to_json(fill_defaults(value) if False in self._inits else value)
         try:
             self._check(data)
         except msgspec.ValidationError as error:
@@ -84,7 +83,15 @@ class Modelled:
             data: bytes = self._adapter.dump_json(value, by_alias=True, warnings="error")
         except ValueError as error:
             raise MismatchError(str(error)) from None
+        if b"null" in data and self._published:  # pydantic writes it for NaN and infinity, whatever the schema says.
+            self._published.load(decode(data))
         return data
+
+    @cached_property
+    def _published(self) -> "Given | None":
+        with suppress(ValueError):  # A pattern may be one that only Python reads.
+            return Given(self.schema)
+        return None
 
     @staticmethod
     def _validated(validate: Any, value: Any) -> Any:
@@ -121,9 +128,11 @@ class Given:
         return data
 
 
+Shape: TypeAlias = Typed | Modelled | Given
+"""It has a `schema`. `load` gives the Python value for a JSON value, and `dump` the checked JSON text of one."""
+
+
 def shape_of(annotation: Any, output: bool = False) -> Shape:
-    if isinstance(annotation, dict):
-        return Given(annotation)
     return Modelled(annotation, output) if uses_pydantic(annotation) else Typed(annotation)
 
 
@@ -133,22 +142,36 @@ def pydantic() -> Any:
 
 
 def uses_pydantic(annotation: Any) -> bool:
-    return "pydantic" in sys.modules and any(map(_is_pydantic, _parts(annotation, set())))
+    parts = list(_parts(annotation, set())) if "pydantic" in sys.modules else []
+    if not any(map(_is_pydantic, parts)):
+        return False
+    for part in parts:
+        is_limit = isinstance(part, msgspec.Meta) and any(getattr(part, name) is not None for name in _LIMITS)
+        if is_limit or isinstance(part, type(msgspec.Struct)):
+            raise TypeError(f"{part!r} is in one type with pydantic, which cannot check it")
+    return True
 
 
 def _is_pydantic(part: Any) -> bool:
     module = (part if isinstance(part, type) else type(part)).__module__
-    return hasattr(part, "__get_pydantic_core_schema__") or module.startswith(("pydantic", "annotated_types"))
+    marks = ("__get_pydantic_core_schema__", "__pydantic_validator__")
+    return any(hasattr(part, mark) for mark in marks) or module.startswith(("pydantic", "annotated_types"))
 
 
-def _parts(annotation: Any, seen: set[type]) -> Iterator[Any]:
+def _parts(annotation: Any, seen: set[Any]) -> Iterator[Any]:
     """An annotation and all that it is made of."""
-    yield annotation
-    inner = list(get_args(annotation))
-    has_fields = isinstance(annotation, type) and (is_dataclass(annotation) or issubclass(annotation, dict))
-    if has_fields and annotation not in seen:
-        seen.add(annotation)
-        inner += get_type_hints(annotation, localns={annotation.__name__: annotation}, include_extras=True).values()
+    inner, kind = list(get_args(annotation)), get_origin(annotation) or annotation
+    yield kind
+    if unaliased(kind) is not kind and kind not in seen:
+        seen.add(kind)
+        inner.append(unaliased(kind))
+    elif has_fields(kind) and kind not in seen and not _is_pydantic(kind):
+        seen.add(kind)
+        for local in (None, {kind.__name__: kind}):
+            with suppress(NameError):  # If both fail, so does the library that reads the class, and says why.
+                inner += get_type_hints(kind, localns=local, include_extras=True).values()
+                break
+        inner += filter(_is_pydantic, (field.default for field in getattr(kind, "__dataclass_fields__", {}).values()))
     for part in inner:
         yield from _parts(part, seen)
 

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from datetime import datetime
 from functools import partial
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -13,7 +17,7 @@ from msgspec.structs import asdict
 
 from ..tables import Json
 from .context import Context
-from .custom_types import decodable
+from .custom_types import unaliased
 from .docstrings import describe
 from .shapes import MismatchError, Modelled, Typed, pydantic, to_plain, uses_pydantic
 
@@ -30,7 +34,25 @@ def header(name: str) -> msgspec.Meta:
 
 def arms(annotation: Any) -> tuple[Any, ...]:
     """The members of a union, or the one type."""
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    kind = unaliased(annotation)
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+
+
+def bare(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+
+
+@contextmanager
+def explaining(subject: str) -> Iterator[None]:
+    """Say whose type it is that cannot be described."""
+    try:
+        yield
+    except NameError as error:
+        raise TypeError(f"{subject} names a type that its module lacks: {error}") from None
+    except RecursionError:
+        raise TypeError(f"{subject} has a type alias that contains itself; put a class in the cycle") from None
+    except TypeError as error:
+        raise TypeError(f"{subject} has a type that JSON cannot carry: {error}") from None
 
 
 def is_async(function: Any) -> bool:
@@ -45,10 +67,9 @@ class Handler:
         self._is_async = is_async(function)
         source: Any = inspect.unwrap(function.func if isinstance(function, partial) else function)
         self.name: str = getattr(source, "__name__", type(source).__name__)
-        try:
+        with explaining(f"an annotation of {self.name}"):
             self.hints = _hints(source if inspect.isroutine(source) else type(source).__call__)
-        except NameError as error:
-            raise TypeError(f"an annotation of {self.name} names a type that its module lacks: {error}") from None
+        self._bound = function.keywords if isinstance(function, partial) else {}
         self.parameters: dict[str, inspect.Parameter] = {}
         self.context: str | None = None
         self.takes_more = False
@@ -57,13 +78,15 @@ class Handler:
                 self.takes_more = True
             elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise TypeError(f"{self.name} must take {name} by keyword, as arguments come by name")
-            elif Context in arms(self.hints.get(name, Context if name == "ctx" else Any)):
+            elif Context in arms(bare(self.hints.get(name, Context if name == "ctx" else Any))):
                 self.context = name
-            elif not (isinstance(function, partial) and name in function.keywords):
+            elif name not in self._bound:
                 self.parameters[name] = parameter
         self.description, self.descriptions = describe(inspect.getdoc(source) or "", self.parameters)
 
     def __call__(self, call: Call, arguments: Json) -> Awaitable[Any]:
+        if self._bound:  # Through `**kwargs`, a client could replace what the author has fixed.
+            arguments |= self._bound
         if self.context:
             arguments[self.context] = Context(call)
         if self._is_async:
@@ -94,7 +117,13 @@ class Arguments:
     """The parameters of a handler as one object schema. pydantic sees only those that use its types."""
 
     def __init__(self, handler: Handler) -> None:
+        if inspect.isgeneratorfunction(handler.function) or inspect.isasyncgenfunction(handler.function):
+            raise TypeError(f"{handler.name} must return its result, not yield it; ctx.progress reports on the way")
         self._handler = handler
+        with explaining(f"a parameter of {handler.name}"):
+            self.schema = self._describe(handler)
+
+    def _describe(self, handler: Handler) -> Json:
         plain: list[Any] = []
         modelled: dict[str, Any] = {}
         notes: dict[str, Json] = {}
@@ -105,22 +134,21 @@ class Arguments:
             notes[name] = {"description": text} if text else {}
             for each in extras:
                 notes[name] |= (each.extra_json_schema or {}) if isinstance(each, msgspec.Meta) else {}
-            if uses_pydantic(hint) or uses_pydantic(type(default)):
+            if [arm for arm in arms(bare(hint)) if arm is not NoneType] == [datetime]:
+                notes[name].setdefault("format", "date-time")  # msgspec says only that it is a string.
+            if uses_pydantic(GenericAlias(tuple, (hint, type(default)))):
                 modelled[name] = hint, ... if default is parameter.empty else default
             elif default is parameter.empty:
-                plain.append((name, decodable(hint)))
+                plain.append((name, hint))
             else:
-                plain.append((name, decodable(hint), msgspec.field(default_factory=partial(_same, default))))
+                plain.append((name, hint, msgspec.field(default_factory=partial(_fresh, default))))
                 notes[name] |= _default(default)
         self._is_plain = not (modelled or handler.takes_more)
-        try:
-            fields = msgspec.defstruct("Arguments", plain, kw_only=True, forbid_unknown_fields=self._is_plain, gc=False)
-            self._plain = Typed(fields)
-        except TypeError as error:
-            raise TypeError(f"a parameter of {handler.name} has a type that JSON cannot carry: {error}") from None
+        fields = msgspec.defstruct("Arguments", plain, kw_only=True, forbid_unknown_fields=self._is_plain, gc=False)
+        self._plain = Typed(fields)
         self._modelled = _model(modelled, self._plain.schema) if modelled else None
         self._modelled_names = list(modelled)
-        self.schema = self._merge(notes)
+        return self._merge(notes)
 
     def load(self, values: Json) -> Json:
         """The keyword arguments for a JSON object."""
@@ -136,7 +164,8 @@ class Arguments:
 
     def load_texts(self, values: dict[str, str]) -> Json:
         """As `load`, for the arguments of prompts and URI templates, which are all strings."""
-        return self.load({name: self._parsed(name, text) for name, text in values.items()})
+        parsed = {name: self._parsed(name, text) for name, text in values.items()}
+        return self.load({name: value for name, value in parsed.items() if value is not msgspec.UNSET})
 
     def choices(self, name: str) -> list[str]:
         """The values of an enum or a literal."""
@@ -152,8 +181,10 @@ class Arguments:
         for option in self._options(name):
             if option.get("type") == "string" or text in option.get("enum", ()) or not {"type", "enum"} & option.keys():
                 return text
+        if not text:  # Hosts send it for a field that the user left blank.
+            return msgspec.UNSET
         try:
-            return msgspec.json.decode(text)
+            return msgspec.json.decode(text.lower() if text in ("True", "False") else re.sub(r"^0+(?=\d)", "", text))
         except (msgspec.DecodeError, RecursionError):
             return text
 
@@ -187,8 +218,9 @@ def _model(fields: dict[str, Any], beside: Json) -> Modelled:
     return shape
 
 
-def _same(value: Any) -> Any:
-    return value
+def _fresh(default: Any) -> Any:
+    """A default that can change is copied, or what one call puts in it would reach the next caller."""
+    return default if type(default).__hash__ else deepcopy(default)  # type: ignore[truthy-function]
 
 
 def _default(value: Any) -> Json:
@@ -203,9 +235,11 @@ _JSON_TYPES = {str: "string", int: "integer", bool: "boolean", NoneType: "null"}
 
 def _typed(schema: Json) -> Json:
     """A property with a `type` where that is plain to see: headers need one, and so do some models."""
+    if schema.get("default", ...) is None and ("$ref" in schema or schema.get("type", "null") != "null"):
+        del schema["default"]  # As for `limit: int = None`. Models would send it, and be refused.
     if "type" not in schema and "enum" in schema:
         kinds = {_JSON_TYPES.get(type(value)) for value in schema["enum"]}
-        return {"type": kinds.pop()} | schema if len(kinds) == 1 and None not in kinds else schema
+        return _typed({"type": kinds.pop()} | schema) if len(kinds) == 1 and None not in kinds else schema
     options = schema.get("anyOf", ())
     if len(options) == 2 and {"type": "null"} in options:
         other = _typed(options[1 - options.index({"type": "null"})])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 from operator import or_
 from types import NoneType
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias, get_args
 
 import msgspec
 
@@ -17,7 +17,7 @@ from ..jsonrpc import decode
 from ..tables import Json
 from .catalog import Item, Options
 from .shapes import Given, MismatchError, Shape, shape_of, to_json, to_plain
-from .signatures import ANNOTATION, Arguments, Handler, arms
+from .signatures import ANNOTATION, Arguments, Handler, arms, bare, explaining
 
 if TYPE_CHECKING:
     from .call import Call
@@ -59,10 +59,11 @@ class Tool(Item):
         self.asks_first = asks_first
         name = options.get("name", handler.name)
         self.input: Given | Arguments = Arguments(handler) if input_schema is None else Given(input_schema)
-        try:
+        if self.input.schema.get("type", "object") != "object":
+            raise ValueError(f"the input schema of {name} must have the type object, as arguments come by name")
+        with explaining(f"the result of {name}"):
             self.output = _output(handler.hints.get("return", Any)) if output_schema is None else Given(output_schema)
-        except TypeError as error:
-            raise TypeError(f"{name} returns a type that JSON cannot carry: {error}") from None
+        self._gives_blocks = any(map(_mentions_blocks, arms(handler.hints.get("return"))))
         definition = {
             "name": name,
             "description": handler.description,
@@ -126,9 +127,8 @@ class Tool(Item):
             if type(value) is str:
                 return {"content": [text(value)]}
             parts = value if isinstance(value, list | tuple) else [value]
-            if not parts and _mentions_blocks(self.handler.hints.get("return")):
-                return {"content": []}
-            if any(isinstance(part, BLOCKS) for part in parts):
+            are_texts = (self._gives_blocks or isinstance(value, str)) and all(isinstance(part, str) for part in parts)
+            if are_texts or any(isinstance(part, BLOCKS) for part in parts):
                 return checked({"content": [block(part) for part in parts]}, types.CallToolResult)
         data = output.dump(value) if output else to_json(value)
         structured = _unparsed(data)
@@ -154,8 +154,8 @@ def block(value: Any) -> Any:
 
 def _output(annotation: Any) -> Shape | None:
     """The shape of a tool's structured output. Text, content blocks and whole results have none."""
-    data = [arm for arm in arms(annotation) if arm is not types.InputRequiredResult and arm is not types.CallToolResult]
-    if all(arm in (str, NoneType, Any, object, list) for arm in data) or any(map(_mentions_blocks, data)):
+    data = [arm for arm in arms(annotation) if bare(arm) not in _RESULTS]
+    if all(arm in (str, NoneType, NoReturn, Any, object, list) for arm in data) or any(map(_mentions_blocks, data)):
         return None
     return shape_of(reduce(or_, data), output=True)
 

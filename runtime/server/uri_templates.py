@@ -12,6 +12,7 @@ class UriTemplate:
     def __init__(self, template: str) -> None:
         self.names: list[str] = []
         self._query: list[str] = []
+        self._fixed: set[tuple[str, str]] = set()
         self._absolute: set[str] = set()
         pieces = _EXPRESSION.split(template)
         if any(brace in literal for literal in pieces[::3] for brace in "{}"):
@@ -34,16 +35,20 @@ class UriTemplate:
                 variables.append((name, spans))
                 literals.append("")
             literals[-1] += literal
+        if self._query:
+            literals[-1], _, fixed = literals[-1].partition("?")
+            self._fixed = set(parse_qsl(fixed, True))
         self._pattern = re.compile(_pattern(variables, [re.escape(literal) for literal in literals]), re.DOTALL)
 
     def match(self, uri: str) -> dict[str, str] | None:
         path, _, query = uri.partition("?") if self._query else (uri, "", "")
         if len(uri) > LONGEST_URI or not (match := self._pattern.fullmatch(path)):
             return None
+        pairs = parse_qsl(query, True)
         values = {name: unquote(value) for name, value in match.groupdict().items()}
-        if any(self._escapes(name, value) for name, value in values.items()):
-            return None
-        return values | {name: value for name, value in parse_qsl(query, True) if name in self._query}
+        values |= {name: value for name, value in pairs if name in self._query}
+        escapes = any(self._escapes(name, value) for name, value in values.items())
+        return values if self._fixed.issubset(pairs) and not escapes else None
 
     def _escapes(self, name: str, value: str) -> bool:
         """Whether a value, used as a file's path, would leave its folder."""
