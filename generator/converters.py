@@ -9,6 +9,7 @@ from .alignment import PARTS, Member, Slot, accepts
 from .changes import Change
 from .history import History
 from .prose import Rule
+from .rules import has_place
 from .shapes import META, Const, pascal
 
 Step = tuple[str, str]
@@ -165,6 +166,8 @@ class Planner:
         for change, rule in self.rules(slot, ("member", "type"), member):
             call = f"(value, at, c, {rule.reason!r}"
             if rule.op == "replace":
+                if not has_place(rule.to, change, member):
+                    continue
                 self.recursive.add(self.names[slot])
                 return again.format(f"rewrites.replace{call}, {rule.to!r}, {tuple(member.fields)!r})")
             if rule.op in ("single", "wrap", "pluck"):
@@ -175,9 +178,9 @@ class Planner:
                 table = rule.to if self.is_older(change) else {str(old): new for new, old in reversed(rule.to.items())}
                 self.recursive.add(self.names[slot])
                 return again.format(f"rewrites.translate{call}, {table!r})")
-            if rule.op == "drop":
+            if rule.op == "drop" and slot not in self.history.alignment.roots.values():
                 return f"return rewrites.omit(at, c, {rule.reason!r})"
-            if rule.op == "refuse":
+            if rule.op in ("refuse", "drop"):
                 return f"raise c.refusal(at, {rule.reason!r})"
             return "return value"  # It is kept, or the enclosing object has dealt with it.
         return f"raise c.refusal(at, {f'it has no {member.label()} here'!r})"
@@ -199,9 +202,13 @@ class Planner:
             converted = (name := self.slot(slot, hint)) and f"{name}({value}, {at}, c)"
         if not converted:
             return
-        if key == META and not member.records[self.revision].fields[key].required:
+        required = member.records[self.revision].fields[key].required
+        may_go = any(rule.op in ("drop", "replace") for _, rule in self.rules(slot, ("member", "type")))
+        if key == META and not required:
             yield f"{key!r} in value", f"rewrites.put_unless_emptied(value, {key!r}, {converted})"
-        elif any(rule.op in ("drop", "replace") for _, rule in self.rules(slot, ("member", "type"))):
+        elif may_go and required:
+            yield f"{key!r} in value", f"{value} = rewrites.needed({converted}, {at}, c)"
+        elif may_go:
             yield f"{key!r} in value", f"rewrites.put(value, {key!r}, {converted})"
         else:
             yield f"{key!r} in value", f"{value} = {converted}"
@@ -254,8 +261,8 @@ class Planner:
                 parts = {name: slot for inner in member.fields[key].members for name, slot in inner.fields.items()}
                 kept = sorted(name for name, slot in parts.items() if name == part or self.revision in slot.shapes)
                 if gone := sorted(parts.keys() - kept):
-                    reason = f"without {' or '.join(gone)} it would claim {path}"
-                    yield f"{key!r} in value", f"rewrites.drop_if_only(value, {key!r}, at, c, {reason!r}, {gone}, {kept})"
+                    settings = repr(f"without {' or '.join(gone)} it would claim {path}") + f", {gone}, {kept}"
+                    yield f"{key!r} in value", f"rewrites.drop_if_only(value, {key!r}, at, c, {settings})"
 
     def filling(self, slot: Slot, key: str, required: bool) -> Iterator[Step]:
         standing = [self.fillers[key]] if key in self.fillers else []

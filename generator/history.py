@@ -1,10 +1,9 @@
 """All revisions together: loaded in order under stable names, aligned, and compared with their neighbours."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 
 from . import shapes
 from .alignment import Alignment
@@ -13,7 +12,7 @@ from .changes import Change, compare
 from .problems import Problem
 from .prose import Rule
 from .protocol import Protocol, corrected, derive_all
-from .rules import attach
+from .rules import attach, inherited
 from .shapes import Record, Ref
 
 
@@ -39,12 +38,27 @@ class History:
 
     @cached_property
     def changes(self) -> list[Change]:
-        """Every difference between neighbours, with the rules that apply to it."""
-        return [
-            change
-            for old, new in pairwise(self.revisions)
-            for change in attach(compare(self.alignment, old, new), self.revisions[new])
-        ]
+        """Every difference that a revision brings, with the rules that apply to it."""
+        protocols = list(self.revisions.values())
+        changes = [change for new in protocols for change in attach(list(self._brought(new.name)), new)]
+        for change in changes:
+            change.rules = change.rules or inherited(
+                change, protocols[self.rank(change.old) + 1 : self.rank(change.new)]
+            )
+        return changes
+
+    def _brought(self, new: str) -> Iterator[Change]:
+        """What comes back after an absence is compared with its last form, and all else with the revision before."""
+        fields = [slot for member in self.alignment.members.values() for slot in member.fields.values()]
+        slots = [slot for slot in (*self.alignment.roots.values(), *fields) if new in slot.shapes]
+        since: set[str] = set()
+        for old in reversed(list(self.revisions)[: self.rank(new)]):
+            if any(old in slot.shapes and since.isdisjoint(slot.shapes) for slot in slots):
+                for change in compare(self.alignment, old, new):
+                    holders = change.owner.arms if change.owner and "field" in change.kind else change.slot.shapes
+                    if since.isdisjoint(holders):
+                        yield change
+            since.add(old)
 
     def rank(self, revision: str) -> int:
         return list(self.revisions).index(revision)
@@ -112,6 +126,12 @@ def _with_fields(before: Protocol, protocol: Protocol) -> Protocol:
                         wire = str(rule.to)
                 if wire != key and wire in record.fields and wire not in old.fields:
                     keys[wire] = key
+            for wire, key in keys.items():
+                if key in record.fields and key not in keys:
+                    raise Problem(
+                        f"{protocol.entry.path}: {name} has both `{key}` and `{wire}`, which a rule made one field. "
+                        "Remove that `rename` rule, or give it a `type`."
+                    )
             if keys:
                 fields = {keys.get(k, k): replace(f, wire=k) if k in keys else f for k, f in record.fields.items()}
                 definitions[name] = replace(record, fields=fields)

@@ -1,7 +1,10 @@
 """Matches a revision's rules to its changes, and says which rule to write where one is missing."""
 
 import json
+import re
 
+from . import shapes
+from .alignment import Member, Slot
 from .changes import Change
 from .problems import Problem
 from .prose import Rule
@@ -48,6 +51,14 @@ _HINTS = {
     "wrap": 'to = "key"',
     "mirror": 'to = "content"',
 }
+_NEEDS = {
+    "default": "`value` must have the field's type",
+    "replace": "`to` must be something that the other revision allows there, with all its required fields",
+    "map": "each value in `to` must be one that the older revision allows",
+    "single": "neither form is a list",
+    "wrap": "neither form is an object with the key `to`",
+    "limit": "only a minimum or a maximum can be enforced",
+}
 
 
 def attach(changes: list[Change], protocol: Protocol) -> list[Change]:
@@ -58,20 +69,72 @@ def attach(changes: list[Change], protocol: Protocol) -> list[Change]:
             raise Problem(
                 f"{where} needs `{setting}`" + {"dict": ", a table", "str": ", a string"}.get(kind.__name__, "")
             )
+        try:
+            json.dumps([rule.value, rule.to], allow_nan=False)
+        except (TypeError, ValueError):
+            raise Problem(f"{where}: JSON has no dates, `inf` or `nan`; put the value in quotes") from None
         matched = [change for change in changes if _matches(rule, change, protocol)]
         if not matched:
             raise Problem(f"{where} fits no difference from the revision before; `mcpgen diff` lists them")
-        for change in matched:
+        if not (usable := [change for change in matched if _can_apply(rule, change)]):
+            raise Problem(f"{where} cannot give a valid {matched[0].types[0]}.{matched[0].key}: {_NEEDS[rule.op]}")
+        for change in usable:
             # A union member has one fate: the first rule that can apply.
-            if not (change.label and change.rules) and (rule.op != "replace" or _has_place(rule.to, change)):
+            if not (change.label and change.rules):
                 change.rules.append(rule)
     return changes
 
 
-def _has_place(template: object, change: Change) -> bool:
-    """Whether the stand-in that a template makes can go where the original was."""
-    records = [record for member in change.slot.members for record in member.records.values()]
-    return not (isinstance(template, dict) and records) or any(r.tags.items() <= template.items() for r in records)
+def inherited(change: Change, skipped: list[Protocol]) -> list[Rule]:
+    """For what comes back, the rules that came while it was away."""
+    found = (rule for protocol in skipped for rule in protocol.prose.rules if _matches(rule, change, protocol))
+    return [rule for rule in found if _can_apply(rule, change)]
+
+
+def _can_apply(rule: Rule, change: Change) -> bool:
+    slot = change.slot
+    match rule.op:
+        case "default":
+            newest = change.new if change.new in slot.shapes else change.old
+            return change.key == shapes.META or _fits(rule.value, slot, newest)
+        case "replace":
+            return any(has_place(rule.to, change, member) for member in change.members)
+        case "map":
+            return all(_fits(value, slot, change.old) for value in rule.to.values())
+        case "single":
+            return any(member.kind == "list" for member in slot.members)
+        case "wrap":
+            return any(rule.to in member.fields for member in slot.members)
+        case "limit":
+            old, new = (set(getattr(change.members[0].arms[r], "bounds", ())) for r in (change.old, change.new))
+            return all(word.startswith(("min", "max")) for word, _ in old ^ new)
+    return True
+
+
+def has_place(template: object, change: Change, member: Member) -> bool:
+    """Whether the stand-in that a template makes for a member is valid on the side of the change that lacks it."""
+    if isinstance(template, str) and re.fullmatch(r"\$\w+", template):
+        return template[1:] in member.fields
+    return _fits(template, change.slot, change.old if change.new in member.arms else change.new)
+
+
+def _fits(value: object, slot: Slot, revision: str) -> bool:
+    """Whether a value from a rule is valid in a slot. `$key` may stand for anything."""
+    if slot.opaque or (isinstance(value, str) and re.fullmatch(r"\$\w+", value)):
+        return True
+
+    def fits(member: Member) -> bool:
+        if isinstance(arm := member.arms[revision], shapes.Const):
+            return arm.value == value
+        if member.kind not in ("any", type(value).__name__, "float" * (type(value) is int)):
+            return False
+        if isinstance(arm, shapes.Record) and isinstance(value, dict):
+            known = arm.fields.keys() & value.keys()
+            return arm.required <= known and all(_fits(value[key], member.fields[key], revision) for key in known)
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        return member.item is None or all(_fits(item, member.item, revision) for item in items)
+
+    return any(fits(member) for member in slot.members if revision in member.arms)
 
 
 def _matches(rule: Rule, change: Change, protocol: Protocol) -> bool:
@@ -106,7 +169,7 @@ def demand(changes: list[Change], protocols: dict[str, Protocol]) -> None:
 
 
 def _request(change: Change, changes: list[Change], protocol: Protocol) -> str:
-    first, *more = change.paths
+    first, *more = sorted(change.paths, key=len)
     what = change.label or change.detail
     lines = [
         f"# {change.new}: {first}{f' (and {len(more)} more places)' if more else ''}",

@@ -7,7 +7,7 @@ from typing import Any
 from . import shapes
 from .alignment import Slot, accepts
 from .history import History
-from .shapes import Const, Definitions, Field, ListOf, Record, Ref, Scalar, Shape
+from .shapes import Const, Definitions, Field, ListOf, Record, Ref, Scalar, Shape, Union
 
 
 class SharedShape:
@@ -19,6 +19,12 @@ class SharedShape:
         found: Definitions = {}
         for protocol in history.revisions.values():
             found |= protocol.definitions
+        # A named union keeps what it has lost, since the runtime asks it what a content block or a log level is.
+        for change in history.changes:
+            alias = change.slot.shapes[change.new] if change.kind == "member-removed" else None
+            same = alias == change.slot.shapes.get(change.old)
+            if same and isinstance(alias, Ref) and isinstance(named := found[alias.name], Union):
+                found[alias.name] = _widened(named, change.slot)
         fillers = {c.slot: rule.value for c in history.changes for rule in c.rules if rule.op == "default"}
         for member in history.alignment.members.values():
             # What an older revision calls by a name that has since gone to something else stays with the newer.

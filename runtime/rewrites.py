@@ -37,6 +37,12 @@ def put(owner: Json, key: str, value: Any) -> None:
         owner[key] = value
 
 
+def needed(value: Any, at: Place, c: Conversion) -> Any:
+    if value is ABSENT:
+        raise c.refusal(at, "the value would be left out, and it is required")
+    return value
+
+
 def put_unless_emptied(owner: Json, key: str, value: Any) -> None:
     put(owner, key, ABSENT if owner[key] and not value else value)
 

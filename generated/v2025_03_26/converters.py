@@ -332,7 +332,9 @@ def _write_prompt_message(value: Any, at: Place, c: Conversion) -> Any:
         return value
     value = value.copy()
     if "content" in value:
-        rewrites.put(value, "content", _write_prompt_message_content(value["content"], (at, "content"), c))
+        value["content"] = rewrites.needed(
+            _write_prompt_message_content(value["content"], (at, "content"), c), (at, "content"), c
+        )
     return value
 
 

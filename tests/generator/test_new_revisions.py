@@ -225,6 +225,13 @@ asyncio.run(main())
         ('field = "nothing"\nop = "refuse"', "rule 1 (refuse) fits no difference"),
         ('field = "owner"\nop = "default"', "rule 1 (default) needs `value`"),
         ('field = "owner"\nop = "guess"', "rules[0].op"),
+        ('field = "owner"\nop = "default"\nvalue = 3', "cannot give a valid Prompt.owner"),
+        ('field = "owner"\nop = "default"\nvalue = 2020-01-01', "put the value in quotes"),
+        ('member = "VideoContent"\nop = "replace"\nto = { type = "text", txt = "$url" }', "required fields"),
+        ('member = "VideoContent"\nop = "replace"\nto = { type = "video", url = "$url" }', "other revision allows"),
+        ('member = "system"\nop = "map"\nto = { system = "system" }', "older revision allows"),
+        ('field = "size"\nop = "single"', "neither form is a list"),
+        ('field = "size"\nop = "wrap"\nto = "n"', "neither form is an object"),
     ],
 )
 def test_a_wrong_rule_is_named(tmp_path, rule, complaint):
@@ -233,6 +240,85 @@ def test_a_wrong_rule_is_named(tmp_path, rule, complaint):
     said = mcpgen("build", cwd=tmp_path, code=1).output
     assert complaint in said
     assert f"{NEXT}.toml" in said
+
+
+def test_a_new_field_cannot_take_the_name_that_a_renamed_one_keeps(tmp_path):
+    document = schema()
+    document["$defs"]["Tool"]["properties"]["label"] = TEXT
+    add(tmp_path, document)
+    add_rules(tmp_path, '[[rules]]\ntype = "Tool"\nfield = "title"\nop = "rename"\nto = "label"\nreason = "r"\n')
+    assert "Tool has both `title` and `label`" in mcpgen("build", cwd=tmp_path, code=1).output
+
+
+def test_what_comes_back_is_compared_with_its_last_form(tmp_path):
+    document = schema()
+    types = document["$defs"]
+    types["Tool"]["properties"]["execution"] = TEXT
+    params = record(["_meta"], _meta=ref("RequestMetaObject"))
+    types["PingRequest"] = record(["method", "params"], method={"const": "ping"}, params=params)
+    types["ClientRequest"]["anyOf"].append(ref("PingRequest"))
+    add(tmp_path, document)
+    said = mcpgen("build", cwd=tmp_path, code=1).output
+    assert "1 difference needs a decision" in said
+    assert "Tool.execution has another type" in said
+
+
+def test_rules_give_nothing_invalid_and_old_peers_keep_what_a_revision_removes(tmp_path):
+    document = schema()
+    types = document["$defs"]
+    types["ContentBlock"]["anyOf"].remove(ref("AudioContent"))
+    types["LoggingLevel"]["anyOf"].remove({"const": "notice"})
+    types["Resource"]["properties"]["size"] = TEXT
+    types["ClientCapabilities"]["properties"]["elicitation"]["properties"]["voice"] = ref("JSONObject")
+    add(tmp_path, document)
+    path = tmp_path / f"spec/revisions/{NEXT}.toml"
+    rules = """rules = [
+      { member = "AudioContent", op = "drop", reason = "no audio" },
+      { member = "notice", op = "map", to = { info = "notice" }, reason = "fewer levels" },
+      { field = "size", op = "replace", to = "$value bytes", reason = "in words" },
+      { field = "size", op = "drop", reason = "in words" },
+    ]
+    """
+    path.write_text(rules + path.read_text())
+    mcpgen("build", cwd=tmp_path)
+    seen = python(
+        tmp_path,
+        TALK + """
+AUDIO = types.AudioContent(data="AAAA", mime_type="audio/wav")
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+
+@server.tool
+def chime() -> types.AudioContent:
+    return AUDIO
+
+def size(old, new, value):
+    message = {"id": 1, "result": {"resources": [{"name": "n", "uri": "u", "size": value}]}}
+    return convert(message, old, new).message["result"]["resources"][0].get("size")
+
+async def main():
+    async with Client(server, mode=OLD, log_level="notice") as client:
+        kept = (await client.call_tool("chime")).content == [AUDIO]
+    said = {"role": "user", "content": {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}}
+    try:
+        required = convert({"id": 1, "result": {"messages": [said]}}, OLD, NEW).message
+    except errors.ConversionError as error:
+        required = error.path
+    asked = {"id": 1, "method": "tools/list", "params": {"_meta": {CAPABILITIES: {"elicitation": {"voice": {}}}}}}
+    print(json.dumps({
+        "audio": [kept, (await wire(server, NEW, "tools/call", name="chime"))["content"]],
+        "required": required,
+        "sizes": [size(OLD, NEW, 3), size(NEW, OLD, "big")],
+        "capabilities": convert(asked, NEW, OLD).message["params"]["_meta"][CAPABILITIES],
+    }))
+asyncio.run(main())
+""",
+    )
+    assert seen == {
+        "audio": [True, []],
+        "required": "result.messages[0].content",
+        "sizes": ["3 bytes", None],
+        "capabilities": {},
+    }
 
 
 def test_a_draft_is_built_but_spoken_only_when_asked_for(tmp_path):
