@@ -57,10 +57,12 @@ class Typed:
     def dump(self, value: Any) -> bytes:
         data = to_json(fill_defaults(value) if False in self._inits else value)
         try:
-            self._check(data)
+            declared = to_json(self._check(data))
         except msgspec.ValidationError as error:
             raise MismatchError(str(error)) from None
-        return data
+        if declared == data or declared.replace(b".0,", b",").replace(b".0}", b"}") == data:  # An int for a float.
+            return data
+        return to_json(_within(decode(data), decode(declared)))
 
 
 class Modelled:
@@ -186,6 +188,21 @@ def _rooted(schema: Json) -> Json:
     if to_json(reference) not in to_json(definitions):
         del definitions[name]
     return root | {"$defs": definitions} if definitions else root
+
+
+def _within(value: Any, declared: Any) -> Any:
+    """A JSON value less the fields that its type lacks, such as those of a subclass.
+
+    `declared` has been through the type. It is not sent itself, as a `__post_init__` has run on it a second time.
+    """
+    if value == declared:
+        return value
+    if type(value) is type(declared) is dict:
+        return {key: _within(value.get(key, each), each) for key, each in declared.items()}
+    if type(value) is type(declared) is list:
+        is_set = len(value) != len(declared)  # It has dropped what was there twice.
+        return declared if is_set else list(map(_within, value, declared))
+    return declared if type(declared) is str and type(value) in (int, float) else value  # A `Decimal` is a string.
 
 
 def _whole(value: Any) -> Any:

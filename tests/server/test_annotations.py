@@ -6,6 +6,7 @@ import functools
 from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated, Generic, Literal, NamedTuple, NewType, NoReturn, NotRequired, TypedDict, TypeVar
@@ -204,6 +205,46 @@ async def test_schemas_agree_with_what_is_taken_and_returned(server, revision, k
         assert returned in (good, {"result": good})
         assert "Invalid arguments" in str(await client.call("echo", {"value": bad}))
     assert got == [loaded]
+
+
+@dataclass
+class Chipped(Cat):
+    chip: str
+
+
+@dataclass
+class Taxed:
+    price: float
+    _id: int = 0
+
+    def __post_init__(self):
+        self.price *= 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "sent"),
+    [
+        (Cat, Chipped("Tom", "secret"), CAT),
+        (Cat, CAT | {"chip": "secret"}, CAT),
+        (Record, {"pets": {"a": Chipped("Tom", "secret"), "b": DOG}, "key": 1}, {"pets": {"a": CAT, "b": DOG}}),
+        (list[Cat], [Cat("Tom"), Dog(**DOG)], [CAT, {"name": "Rex"}]),
+        (Outcome[dict], Outcome(DOG), {"value": DOG}),
+        (Taxed, {"price": 1.5, "_id": 7, "cost": 1}, {"price": 1.5, "_id": 7}),
+        (dict[datetime, Cat], {"2020-01-01T00:00:00+00:00": DOG}, {"2020-01-01T00:00:00Z": {"name": "Rex"}}),
+        (list[Decimal], [1.5], ["1.5"]),
+        (set[int], [1, 1], [1]),
+    ],
+)
+async def test_a_result_holds_only_what_its_annotation_declares(server, kind, value, sent):
+    def give():
+        return value
+
+    give.__annotations__ = {"return": kind}
+    server.tool(give)
+    async with in_memory(server) as client:
+        reply = await client.call("give")
+        jsonschema.validate(sent, (await listed(client))["outputSchema"])
+    assert reply["result"]["structuredContent"] == msgspec.json.decode(text_of(reply)) == sent
 
 
 async def test_a_class_with_a_union_keeps_its_checks_and_names_each_fault(server):
