@@ -107,7 +107,7 @@ def _shapes(history: History, old: str, new: str) -> Iterator[Item]:
         detail = first.detail.replace(" to ", "` to `") if first.kind.endswith("changed") else first.detail
         summary = SUMMARIES[first.kind].format(place=f"{first.types[0]}.{first.key}", detail=detail, label=first.label)
         breaks = _who({side for sides in paths.values() for side in sides}, *first.hurts)
-        yield Item(name, first.kind, summary, _handling(first, rules), breaks, sorted(paths))
+        yield Item(name, first.kind, summary, _handling(first, rules), breaks, sorted(sorted(paths), key=len))
 
 
 def _handling(change: Change, rules: list[Rule]) -> str:

@@ -15,8 +15,10 @@ def read_values(file: IO[bytes]) -> Iterator[tuple[int, Any]]:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise Problem(f"{name}: there is no message in it")
-    if isinstance(_parse(lines[0][1]), ValueError) and not isinstance(whole := _parse(text), ValueError):
-        yield lines[0][0], whole
+    first = lines[0][1].strip()
+    # One value over several lines has one fault, and not one on each line.
+    if first in ("{", "[") or (isinstance(_parse(first), ValueError) and not isinstance(_parse(text), ValueError)):
+        yield lines[0][0], _parse(text)
     else:
         yield from ((number, _parse(line)) for number, line in lines)
 

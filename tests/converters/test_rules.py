@@ -272,6 +272,7 @@ def test_a_batch_is_split_for_a_revision_without_batches():
     [
         ("", "no message"),
         ("{", "line 1: refused: not JSON"),
+        ('{\n "id": 1,\n}', "line 1: refused: not JSON: JSON is malformed: trailing comma"),
         ("3", "not a JSON-RPC message"),
         ('{"id": 1, "result": {}}', "cannot tell"),
     ],
