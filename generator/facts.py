@@ -57,7 +57,7 @@ def load(path: Path) -> dict[str, Definitions]:
     objects: dict[tuple[str, str], bool] = {}
     fields: dict[tuple[str, str], dict[str, Field]] = defaultdict(dict)
     members: dict[tuple[str, str], list[Shape]] = defaultdict(list)
-    read = cache(lambda text: shapes.transform(shapes.read(text), _known))
+    read = cache(read_shape)
     for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
             match line.rstrip().split("\t"):
@@ -95,6 +95,11 @@ def load(path: Path) -> dict[str, Definitions]:
             if definition == Ref(name):
                 raise Problem(f"{path}: in {holder}, {name} is made of itself; run `mcpgen spec sync`")
     return table
+
+
+def read_shape(text: str) -> Shape:
+    """A shape with only the bounds that a schema can give. Raises `ValueError`."""
+    return shapes.transform(shapes.read(text), _known)
 
 
 def _known(shape: Shape) -> Shape:

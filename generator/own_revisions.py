@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -24,8 +25,9 @@ class _Importer:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name == GENERATED:
             self.jobs = _plan()
-        job = self.jobs.get(name)
-        return job and ModuleSpec(name, self, is_package=job.path.endswith("__init__.py"))  # type: ignore[arg-type]
+        if name not in self.jobs:
+            return None
+        return ModuleSpec(name, self, is_package=self.jobs[name].path.endswith("__init__.py"))  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -36,17 +38,20 @@ class _Importer:
 
 def _plan() -> dict[str, "Job"]:
     """What renders each module, or nothing where the installed ones will do."""
-    from .catalog import BUILT_IN
-    from .project import current_catalog
+    from .catalog import BUILT_IN, Catalog
+    from .project import find
 
-    catalog = current_catalog()
-    if all(entry.folder == BUILT_IN for entry in catalog.entries.values()):
+    try:
+        project = find(Path.cwd())
+    except FileNotFoundError:  # A host may start the bridge in a folder that has since been removed.
+        return {}
+    if not project or all(entry.folder == BUILT_IN for entry in Catalog(project.spec).entries.values()):
         return {}
     from .build import plan
 
     return {
         f"{GENERATED}/{job.path}".removesuffix(".py").removesuffix("/__init__").replace("/", "."): job
-        for job in plan(catalog, "all")
+        for job in plan(Catalog(project.spec), "all")
     }
 
 

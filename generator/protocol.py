@@ -7,6 +7,8 @@ from typing import Any
 
 from . import shapes
 from .catalog import Entry
+from .facts import read_shape
+from .importer import is_key
 from .problems import Problem
 from .prose import Erratum, ExtensionProse, RevisionProse, Side
 from .shapes import Definitions, Field, Record, Ref, Shape, records
@@ -230,7 +232,9 @@ def _subjects(protocol: Protocol, erratum: Erratum) -> Iterator[str]:
 
 
 def _correct(definitions: Definitions, name: str, erratum: Erratum) -> bool:
-    now, was = shapes.read(erratum.now), shapes.read(erratum.was) if erratum.was else None
+    now, was = read_shape(erratum.now), read_shape(erratum.was) if erratum.was else None
+    if erratum.field and not is_key(erratum.field):
+        raise ValueError("a schema cannot have such a name")
     if not definitions.keys() >= set(shapes.mentions(now)):
         return False
 

@@ -97,6 +97,13 @@ def test_a_fact_that_no_schema_can_give_is_refused(tmp_path, row):
     assert "facts.tsv:" in mcpgen("matrix", cwd=tmp_path, code=1).output
 
 
+@pytest.mark.parametrize(("field", "now"), [("x", "str(customTypePath='app.mcp.X')"), ("a'b", "str")])
+def test_so_is_such_an_erratum(tmp_path, field, now):
+    with (add(tmp_path) / f"spec/revisions/{NEXT}.toml").open("a") as file:
+        file.write(f'[errata.e]\ntypes = ["Tool"]\nfield = "{field}"\nnow = "{now}"\nreason = "r"\n')
+    assert "erratum e: " in mcpgen("matrix", cwd=tmp_path, code=1).output
+
+
 def test_a_revisions_name_cannot_be_code(tmp_path):
     path = add(tmp_path) / f"spec/revisions/{NEXT}.toml"
     path.rename(path.with_stem(f'""";{TRAP};"""'))
@@ -119,6 +126,12 @@ def test_text_in_a_spec_folder_stays_text(tmp_path):
     converted = command(tmp_path, "convert", "--from", NEXT, "--to", NEXT, stdin=message)
     assert json.loads(converted.stdout)["result"]["tools"] == [tool]
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_command_starts_in_a_folder_that_is_gone(tmp_path):
+    script = f'rmdir "$PWD" && exec "$0" convert --from {NEWEST} --to {NEWEST}'
+    done = subprocess.run(["sh", "-c", script, MCPGEN], cwd=tmp_path, input=LISTED, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_broken_settings_of_another_project_stop_no_command(tmp_path):
