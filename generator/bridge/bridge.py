@@ -83,8 +83,10 @@ class Bridge:
         limit = self.server.limits.session_idle
         while True:
             await asyncio.sleep(limit / 4)
+            listening = {each.owner for each in self.server.engine().subscriptions.listeners.values()}
             for owner, upstream in list(self._upstreams.items()):
-                if not upstream.is_session and upstream.idle_for > limit:
+                upstream.close_retired()
+                if not upstream.is_session and owner not in listening and upstream.idle_for > limit:
                     await self._end(owner)
 
     async def _upstream(self, ctx: Context) -> Upstream:
@@ -118,18 +120,21 @@ class Bridge:
         await asyncio.shield(closing)
 
     async def _describe(self, ctx: Context) -> Json:
-        upstream = await self._upstream(ctx)
         try:
+            upstream = await self._upstream(ctx)
             connection = await upstream.connection()
-        except BaseException:
+        except BaseException as error:
             if ctx.method == "initialize":
-                await self._end(upstream.owner)
+                await self._end(ctx.session or "")
+            if isinstance(error, McpError) and error.code is None:
+                raise BusyError(error.message) from error  # Any other error says that the bridge lacks the era.
             raise
         offered = dict(tidied(connection.capabilities_of_server, types.ServerCapabilities))
         if not connection.offers("tasks.requests.tools.call"):
             offered.pop("tasks", None)
         described = relayed(connection.server, *_OF_NEGOTIATION)
-        return {**described, "capabilities": offered, "serverInfo": upstream.client.server_info or self.server.info}
+        info = upstream.client.session.current and upstream.client.server_info
+        return {**described, "capabilities": offered, "serverInfo": info or self.server.info}
 
     async def _begin(self, ctx: Context) -> None:
         if upstream := self._upstreams.get(ctx.session or ""):
@@ -154,12 +159,12 @@ class Bridge:
         upstream = await self._upstream(ctx)
         params = relayed(params, *(_OF_ONE_ATTEMPT if method in CALLS else ()))
         if ctx.request_id is None:
-            await upstream.client.notify(method, params)
+            await upstream.use(lambda session: session.notify(method, params))
             return None
         connection = await upstream.connection()
         has_tasks = connection.offers(TASKS) or connection.offers("tasks.requests.tools.call")
         if method == "tools/call":
-            if definition := (await upstream.client.session.tool(params["name"])).definition:
+            if definition := (await upstream.use(lambda session: session.tool(params["name"]))).definition:
                 ctx.use_tool(definition)
             if has_tasks and "task" in ctx.params and ctx.session:
                 await ctx.become_task()

@@ -11,14 +11,15 @@ from ...generated import META
 from ...runtime.client import Client, HttpError, OutcomeUnknownError
 from ...runtime.client.call import Call
 from ...runtime.client.changes import CHANGES
-from ...runtime.client.connection import LOG, PROGRESS
+from ...runtime.client.connection import LOG, PROGRESS, Connection
 from ...runtime.client.reading import LISTS
+from ...runtime.client.session import method_in
 from ...runtime.client.tasks import conclude, task_id
 from ...runtime.errors import CannotAskError, InternalError, McpError
 from ...runtime.server import Context
+from ...runtime.server.usage import CALLS
 from ...runtime.tables import Json
-from .relaying import is_loud_enough, relayed
-from .turns import PATIENCE
+from .relaying import can_be_asked, is_loud_enough, relayed
 
 if TYPE_CHECKING:
     from .upstream import Upstream
@@ -27,6 +28,8 @@ ROOTS = "roots/list"
 GRACE = 1.0
 """How long a server gets to answer a cancelled call, and so to say that it has stopped."""
 _MOST_STRAYS = 100
+_STREAM_WAIT = 60.0
+"""How long a question waits for a session's client to open a stream."""
 
 
 class Link:
@@ -38,8 +41,12 @@ class Link:
         """Those that a client gave. The server may have kept them."""
         self.lacks_roots = False
         """Whether the server asked for roots outside any call."""
+        self.states: dict[int, float] = {}
+        """The hash of each `requestState` that may mean nothing to another process, and when it expires."""
+        self._settled: Connection | None = None
         self._upstream = upstream
         self._running: list[Context] = []
+        """In the order in which they began or last got an answer."""
         self._tasks: dict[str, Context] = {}
         self._questions: dict[asyncio.Task[Json], Context] = {}
         self._borrowed: set[asyncio.Task[Json]] = set()
@@ -54,24 +61,34 @@ class Link:
             self._strays = [(call, ended) for call, ended in self._strays if call.is_unanswered and not ended.is_set()]
         return bool(self._strays)
 
-    async def outwait_strays(self) -> bool:
-        """Whether there are none, or the server says in time that they have ended."""
+    @property
+    def is_needed(self) -> bool:
+        self._expire_states()
+        return bool(self.calls or self.states)
+
+    async def is_quiet(self) -> bool:
+        """Whether no other call is running, or the server says in time that those left behind have ended."""
         while self.has_strays and monotonic() < self._strayed + GRACE:
             await asyncio.sleep(0.02)
-        return not self.has_strays
+        return not (self._running or self.has_strays)
 
     async def send(self, ctx: Context, method: str, params: Json, call: Call, in_doubt: bool) -> Json:
         """The server's first answer. `in_doubt` is for a call that can cause messages which do not name it."""
         call.ask, call.notice = partial(self._ask, ctx), partial(self._pass_on, ctx)
         if method not in LISTS:
             self._running.append(ctx)
+        session = self.client.session
+        is_foreign = session.current and not method_in(session.current.revision, method)
+        prod = asyncio.create_task(self._prod()) if is_foreign and session.endpoint.is_command else None
         try:
-            result = await self.client.session.perform(method, params, call)
+            result = await session.perform(method, params, call)
         except McpError as error:
             if isinstance(error, OutcomeUnknownError) or (isinstance(error, HttpError) and error.status >= 500):
                 call.is_unanswered = True
             raise self._refusals.get(ctx, error) if error.code is not None else error from None
         finally:
+            if prod:
+                prod.cancel()
             if method not in LISTS:
                 self._running.remove(ctx)
             if call.is_unanswered and in_doubt and self._upstream.is_shared:
@@ -79,6 +96,11 @@ class Link:
         if self._refusals and result.get("isError") and ctx in self._refusals:
             # The server was told that it could ask, so only the bridge can say what the client lacks.
             raise self._refusals[ctx]
+        if in_doubt and self._upstream.is_shared:
+            self._expire_states()
+            self.states.pop(hash(str(params.get("requestState"))), None)
+            if isinstance(state := result.get("requestState"), str):
+                self.states[hash(state)] = monotonic() + self._upstream.server.limits.answer_wait
         return result
 
     async def conclude(self, ctx: Context, tool: object, result: Json, call: Call) -> Json:
@@ -102,6 +124,11 @@ class Link:
         del self.calls[ctx]
         self._refusals.pop(ctx, None)
 
+    def withdraw_questions(self) -> None:
+        self.states.clear()
+        for question in self._questions:
+            question.cancel()
+
     async def put(self, ctx: Context, method: str, params: Json, is_borrowed: bool = False) -> Json:
         """Put a question to the client of a call."""
         question = asyncio.create_task(ctx.ask(method, params))
@@ -114,21 +141,38 @@ class Link:
             question.cancel()
             del self._questions[question]
             self._borrowed.discard(question)
-        if not question.done() or question.cancelled():
-            raise InternalError("The client did not answer before its call ended or others needed their turn")
+        if question.cancelled():
+            raise InternalError("The client did not answer before its call ended or others needed the connection")
+        self._running.sort(key=lambda each: each is ctx)
         return question.result()
 
-    async def offer_roots(self, ctx: Context) -> None:
+    async def offer_roots(self, roots: object) -> None:
         """Have a server ask again for the roots that it wanted when there was no client to ask."""
-        self.roots, self.lacks_roots = (await self.put(ctx, ROOTS, {}))["roots"], False
+        self.roots, self.lacks_roots = roots, False
         await self.client.notify("notifications/roots/list_changed")
-        await self.settle()
+        await self._ping()
 
     async def settle(self) -> None:
-        """Let the server ask what the last notification makes it ask. It may answer the first ping before it does."""
+        """Let what a legacy server asks as it starts come before its first call."""
+        connection = await self.client.session.connection()
+        if connection is not self._settled and connection.revision.era == "legacy":
+            await self._ping()
+            self._settled = connection
+
+    async def _ping(self) -> None:
+        """Let the server act on the last message. It may answer the first ping before it does."""
         with suppress(McpError):
             for _ in range(2):
                 await self.client.ping(timeout=GRACE)
+
+    async def _prod(self) -> None:
+        """Some servers die of a method that they lack, but their process ends only when it reads another message."""
+        await asyncio.sleep(GRACE)
+        await self._ping()
+
+    def _expire_states(self) -> None:
+        while self.states and self.states[oldest := next(iter(self.states))] < monotonic():
+            del self.states[oldest]
 
     def _note_stray(self, call: Call) -> None:
         assert self.client.session.current
@@ -150,14 +194,19 @@ class Link:
         if isinstance(related, dict):
             named = self._tasks.get(str(related.get("taskId")))
             return named if named or is_shared else guess
-        if guess and (method not in (LOG, None) or self.client.era == "modern"):
+        if guess and (method not in (LOG, None) or (self.client.era == "modern" and not (method and self.has_strays))):
             return guess
         if guess and self._upstream.is_session and guess.method not in LISTS:
             return guess
         # Servers forget to name the task in its notifications.
         if is_shared and (self.has_strays or (method and self._tasks)):
             return None
-        return self._running[0] if len(self._running) == 1 else None
+        if len(self._running) == 1:
+            return self._running[0]
+        if is_shared or self._upstream.is_session:
+            return None
+        # They have one owner, so the likeliest will do.
+        return next((ctx for ctx in reversed(self._running) if ctx.method in CALLS and can_be_asked(ctx)), None)
 
     async def _ask(self, guess: Context | None, method: str, params: Json) -> Json:
         upstream, ctx, params = self._upstream, self._addressee(guess, None, params), relayed(params)
@@ -169,18 +218,21 @@ class Link:
             self.lacks_roots |= method == ROOTS
             raise InternalError(f"No client that can answer {method} is waiting for a call")
         try:
-            answer = await self.put(ctx, method, params)
+            is_guess = len(self._running) > 1 and not (upstream.is_shared or upstream.is_session)
+            answer = await self.put(ctx, method, params, is_borrowed=is_guess)
         except CannotAskError as error:
             if ctx.era == "modern" and ctx in self.calls:
                 self._refusals[ctx] = error
             raise
         if method == ROOTS and self.client.era == "legacy":
+            if upstream.is_shared and len(self._running) > 1 and answer["roots"] != self.roots:
+                raise InternalError("The roots came too late: another client's call is running")
             self.roots, self.lacks_roots = answer["roots"], False
         return answer
 
     async def _ask_session(self, method: str, params: Json) -> Json:
         """Ask what may be any call's, or none's, so that it does not end with a call that happens to carry it."""
-        upstream, latest = self._upstream, monotonic() + PATIENCE
+        upstream, latest = self._upstream, monotonic() + _STREAM_WAIT
         # The server's handshake ends before the client's does, and the client opens its stream later still.
         while monotonic() < latest:
             if upstream.has_begun:

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from time import monotonic
 
 from ...runtime.server import Context
 from ...runtime.tables import Json
 
-PATIENCE = 60.0
-"""How long a question that gets no answer may keep other calls waiting."""
+PATIENCE = 5.0
+"""How long an open question may keep other calls waiting, and how long those that passed it may delay its answer."""
 _PAUSE = 0.25
 """After this long with a question open, the server has sent all else that it had for the call."""
 
@@ -18,29 +19,25 @@ class Turns:
 
     def __init__(self) -> None:
         self._holder: Context | None = None
-        self._queue: deque[tuple[Context | None, asyncio.Future[None]]] = deque()
-        """Each waiting call, named if it runs alone."""
-        self._together = 0
+        self._queue: deque[tuple[Context, bool, asyncio.Future[None]]] = deque()
+        """Each waiting call, and whether it runs alone."""
+        self._together: set[Context] = set()
         self._resuming = 0
         self._empty = asyncio.Event()
 
     async def take(self, ctx: Context, alone: bool) -> None:
+        """Whatever comes of it, `give_back` must follow."""
         turn = asyncio.get_running_loop().create_future()
-        self._queue.append((ctx if alone else None, turn))
+        self._queue.append((ctx, alone, turn))
         self._admit()
-        try:
-            await turn
-        except asyncio.CancelledError:
-            self._admit() if turn.cancelled() else self.give_back(ctx)
-            raise
+        await turn
 
     def give_back(self, ctx: Context) -> None:
         if self._holder is ctx:
             self._holder = None
-        else:
-            self._together -= 1
-            if not self._together:
-                self._empty.set()
+        self._together.discard(ctx)
+        if not self._together:
+            self._empty.set()
         self._admit()
 
     async def await_answer(self, ctx: Context, question: "asyncio.Task[Json]") -> None:
@@ -48,34 +45,37 @@ class Turns:
         latest = monotonic() + PATIENCE
         while not (await asyncio.wait([question], timeout=_PAUSE))[0]:
             if self._holder is ctx and not self._resuming:
-                for alone, turn in self._queue:
+                for other, alone, turn in self._queue:
                     if not (alone or turn.done()):
-                        self._join(turn)
-                self._queue = deque(entry for entry in self._queue if not entry[1].done())
+                        self._join(other, turn)
+                self._queue = deque(entry for entry in self._queue if not entry[2].done())
                 if self._queue and monotonic() > latest:
-                    break
-        # With the answer the server goes on, and what it then sends must be known for this call's.
+                    self.give_back(ctx)  # A modern client that has given up a call between its rounds does not say so.
+        # With the answer the server goes on, and what it then sends should be known for this call's. But the calls that
+        # passed may be waiting for this one, in a server that has a lock or does one thing at a time.
         self._resuming += 1
         try:
-            while self._holder is ctx and self._together:
-                await self._empty.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PATIENCE):
+                    while self._holder is ctx and self._together:
+                        await self._empty.wait()
         finally:
             self._resuming -= 1
 
     def _admit(self) -> None:
         while self._queue and not self._holder:
-            alone, turn = self._queue[0]
+            ctx, alone, turn = self._queue[0]
             if not turn.done():
                 if not alone:
-                    self._join(turn)
+                    self._join(ctx, turn)
                 elif self._together:
                     return
                 else:
-                    self._holder = alone
+                    self._holder = ctx
                     turn.set_result(None)
             self._queue.popleft()
 
-    def _join(self, turn: "asyncio.Future[None]") -> None:
-        self._together += 1
+    def _join(self, ctx: Context, turn: "asyncio.Future[None]") -> None:
+        self._together.add(ctx)
         self._empty.clear()
         turn.set_result(None)

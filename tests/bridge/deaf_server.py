@@ -1,7 +1,8 @@
 """A stdio server, written without mcpgen, that stops for no cancellation and keeps the first roots that it gets.
 
 Its argument is its revision. It answers a cancellation only for a call with `answers_cancellation`. With a second
-argument it asks for roots after the handshake and when they change, and at no other time.
+argument it asks for roots after the handshake and when they change, and at no other time. A method
+that is not the protocol's breaks it, as it does mcp 1.8.1: it answers nothing, and exits when it reads another line.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from itertools import count
 REVISION = sys.argv[1]
 CAPABILITIES = {"tools": {"listChanged": True}, "logging": {}, "resources": {"subscribe": True}}
 ids, questions, calls, kept = count(), {}, {}, {}
-gate = asyncio.Event()
+gate, listing = asyncio.Event(), asyncio.Event()
 
 
 def send(**message):
@@ -31,17 +32,27 @@ async def fetch_roots():
         kept["roots"] = [root["uri"] for root in answer["roots"]]
 
 
-async def work(id, pause=0, held=False, release=False, log=None, question=None, roots=False, touch=False, **_):
+async def work(
+    id, token, pause=0, held=False, release=False, log=None, question=None, roots=False, touch=False, **more
+):
     await asyncio.sleep(pause)
     if held:
+        if token is not None:
+            send(method="notifications/progress", params={"progressToken": token, "progress": 0})
         await gate.wait()
-    if release:
+    if more.get("once_rooted"):
+        await kept["fetching"]
+    if more.get("after_list"):
+        await listing.wait()
+    elif release:
         gate.set()
         await asyncio.sleep(0.05)
     said = {"pid": os.getpid()}
     if log:
         send(method="notifications/message", params={"level": "error", "data": log})
         send(method="acme/news", params={"data": log})
+    if "list" in kept:
+        send(id=kept.pop("list"), result={"prompts": []})
     if touch and "subscribed" in kept:
         send(method="notifications/resources/updated", params={"uri": kept["subscribed"] + "/part"})
     if question:
@@ -64,9 +75,10 @@ async def main():
         if method is None:
             questions.pop(id).set_result(message)
         elif method == "tools/call":
-            calls[id] = asyncio.create_task(work(id, **params["arguments"])), params["arguments"]
+            token = params.get("_meta", {}).get("progressToken")
+            calls[id] = asyncio.create_task(work(id, token, **params["arguments"])), params["arguments"]
         elif method == "notifications/cancelled":
-            task, arguments = calls[params["requestId"]]
+            task, arguments = calls.get(params["requestId"], (None, {}))
             if arguments.get("answers_cancellation") and task.cancel():
                 send(id=params["requestId"], error={"code": 0, "message": "Cancelled"})
         elif method in ("notifications/initialized", "notifications/roots/list_changed") and sys.argv[2:]:
@@ -76,6 +88,12 @@ async def main():
             send(id=id, result={"protocolVersion": REVISION, "capabilities": CAPABILITIES, "serverInfo": info})
         elif method == "server/discover" and REVISION >= "2026":
             send(id=id, result={"supportedVersions": [REVISION], "capabilities": {"tools": {}, "logging": {}}})
+        elif method == "prompts/list":  # The next call answers it.
+            kept["list"] = id
+            listing.set()
+        elif method == "acme/fatal":
+            await reader.readline()
+            os._exit(1)
         elif id is not None:
             if method == "resources/subscribe":
                 kept["subscribed"] = params["uri"]

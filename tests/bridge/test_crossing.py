@@ -4,10 +4,11 @@ import asyncio
 from functools import partial
 
 import pytest
+from support.raw_clients import until
 from support.scripted import MODERN, scripted, text, tool
 from support.varied_server import build
 
-from mcpgen import REVISIONS, Client, Context, RequestTimeoutError, Server, TaskCancelledError, errors
+from mcpgen import REVISIONS, Client, Context, Server, TaskCancelledError, errors
 from mcpgen.generated.matrix import supports
 from mcpgen.generator.bridge import Bridge
 
@@ -16,8 +17,28 @@ YES = {"action": "accept", "content": {"sure": True}}
 
 
 @pytest.fixture(params=[LEGACY, MODERN], ids="from {}".format)
-def bridge(request):
-    return Bridge(partial(Client, build(revisions=[request.param]))).server
+def behind(request):
+    return build(revisions=[request.param])
+
+
+@pytest.fixture
+def bridge(behind):
+    return Bridge(partial(Client, behind)).server
+
+
+def add_endless_tool(server, **options):
+    """What has become of its call."""
+    stages = []
+
+    @server.tool(**options)
+    async def endless() -> None:
+        stages.append("begun")
+        try:
+            await asyncio.Future()
+        finally:
+            stages.append("stopped")
+
+    return stages
 
 
 def revisions(feature=None):
@@ -82,11 +103,13 @@ async def test_nothing_is_deleted_for_a_client_that_cannot_be_asked(bridge, revi
 
 
 @revisions()
-async def test_cancellation(bridge, revision):
+async def test_cancellation(behind, bridge, revision):
+    stages = add_endless_tool(behind)
     async with Client(bridge, mode=revision) as client:
-        with pytest.raises(RequestTimeoutError):
-            await client.call_tool("hold", timeout=0.2)
-        assert await said(client, "stopped") == "hold"
+        call = asyncio.create_task(client.call_tool("endless"))
+        await until(lambda: stages)
+        call.cancel()
+        await until(lambda: stages == ["begun", "stopped"])
 
 
 @revisions()
@@ -98,14 +121,16 @@ async def test_subscriptions(bridge, revision):
 
 
 @revisions("tasks")
-async def test_tasks(bridge, revision):
+async def test_tasks(behind, bridge, revision):
+    stages = add_endless_tool(behind, task="required")
     async with Client(bridge, mode=revision, on_elicit=lambda question: YES) as client:
-        asking, endless = [await client.start_tool("job", {name: True}) for name in ("ask", "hold")]
+        asking, endless = await client.start_tool("job", {"ask": True}), await client.start_tool("endless")
         assert asking.id and (await asking.result()).structured_content == [1, 2]
+        await until(lambda: stages)
         await endless.cancel()
         with pytest.raises(TaskCancelledError):
             await endless.result()
-        assert await said(client, "stopped") == "job"
+        await until(lambda: stages == ["begun", "stopped"])
 
 
 async def test_a_client_without_tasks_gets_the_result_of_one(bridge):
@@ -137,7 +162,7 @@ async def test_unknown_keys_and_vendor_methods_pass_and_slips_do_not(upstream, r
             assert (await client.request("tools/list"))["tools"] == [tool("work", acme=1)]
             result = await client.request("tools/call", {"name": "work", "acme": 4, "_meta": {"traceparent": "t"}})
             await client.notify("acme/tell", {"n": 5})
-            await asyncio.sleep(0.1)
+            await until(lambda: news and server.all("acme/tell"))
     [block], [sent] = result["content"], server.all("tools/call")
     assert (block["type"], "annotations" in block) == ("audio" if revision == MODERN else "resource", False)
     assert (result["acme"], result["_meta"]["acme.com/k"]) == (2, 3)
@@ -188,7 +213,7 @@ async def test_the_status_message_of_a_task(upstream, revision):
         ctx.set_status("Halfway")
         await asyncio.sleep(60)
 
-    async with Client(Bridge(partial(Client, server)).server, mode=revision) as client, asyncio.timeout(10):
+    async with Client(Bridge(partial(Client, server)).server, mode=revision) as client:
         task = await client.start_tool("grind")
         while (await task.status()).message != "Halfway":
             await asyncio.sleep(0.05)
@@ -206,10 +231,10 @@ async def test_each_answer_reaches_a_task_as_it_comes_and_a_withdrawn_question_e
         return answer.action
 
     async def answer(question):
-        return await asyncio.sleep(60 if question.message == "slow" else 0, {"action": "accept"})
+        return await asyncio.Future() if question.message == "slow" else {"action": "accept"}
 
     async with Client(Bridge(partial(Client, server)).server, mode=LEGACY, on_elicit=answer) as client:
-        assert await said(client, "race", timeout=10) == "accept"
+        assert await said(client, "race") == "accept"
 
 
 async def test_a_modern_client_without_tasks_gets_the_servers_own_refusal():

@@ -1,6 +1,5 @@
 """The bridge between releases of other SDKs."""
 
-import asyncio
 import json
 import sys
 from contextlib import ExitStack
@@ -88,8 +87,9 @@ async def test_server_everything(everything, revision, faults):
             assert not result.is_error, result
             return str(result.content)
 
-        await asyncio.sleep(0.2)  # It adds the tools that ask questions after the handshake.
-        names = [tool.name for tool in await client.list_tools()]
+        names = []
+        while "simulate-research-query" not in names:  # It adds this, and those that ask, after the handshake.
+            names = [tool.name for tool in await client.list_tools(refresh=True)]
         assert "Echo: hi" in await said("echo", {"message": "hi"})
         assert "image/png" in await said("get-tiny-image")
         assert "demo://" in await said("get-resource-links")
