@@ -92,7 +92,7 @@ class Probes:
         async with self.connect(revision) as wire:
             answer = self.offers[revision.name] = await self.initialize(wire, revision.name)
             if answer.messages:
-                self.patience = min(self.timeout, 1 + 2 * (time.monotonic() - start))
+                self.patience = min(self.timeout, 2 + 2 * (time.monotonic() - start))
             if answer.result and answer.result.get("protocolVersion") == revision.name:
                 self.agree(wire, answer, "initialize")
                 await wire.exchange({"jsonrpc": "2.0", "method": "notifications/initialized"})
@@ -143,7 +143,7 @@ class Probes:
             return
         name = revision.name
         async with self.connect(revision) as wire:
-            answer = await wire.exchange(wire.request("server/discover"), timeout=self.patience)
+            answer = await wire.exchange(wire.request("server/discover"), patience=self.patience)
             listed = (answer.result or {}).get("supportedVersions")
             if answer.error.get("code") == revision.errors["UnsupportedProtocolVersionError"]:
                 self.unsupported(wire, answer, name)
@@ -158,7 +158,7 @@ class Probes:
             else:
                 # A legacy server may serve this too, so it is the result's shape that shows the era.
                 other = (
-                    await wire.exchange(wire.request("tools/list"), timeout=self.patience)
+                    await wire.exchange(wire.request("tools/list"), patience=self.patience)
                     if answer.messages
                     else answer
                 )
@@ -238,14 +238,14 @@ class Probes:
 
     async def batch(self, wire: Wire) -> None:
         if "batching" in wire.revision.features:
-            answer = await wire.exchange([wire.request("ping"), wire.request("ping")], timeout=self.patience)
+            answer = await wire.exchange([wire.request("ping"), wire.request("ping")], patience=self.patience)
             self.report.ran(wire.revision.name, "batches")
             if sum("result" in message for message in answer.messages) != 2:
                 advice = f"Answer each request of a batch. {BRIDGE}"
                 self.fault(wire.revision.name, "batches", "ping", f"a batch of two requests got {answer}", advice)
 
     async def unknown_method(self, wire: Wire) -> None:
-        answer = await wire.exchange(wire.request("mcpgen/no-such-method"), timeout=self.patience)
+        answer = await wire.exchange(wire.request("mcpgen/no-such-method"), patience=self.patience)
         # Only where the code decides the HTTP status does the specification insist on it.
         lenient = bool(answer.error) and "MethodNotFoundError" not in wire.revision.statuses
         self.expect(wire, "errors", "an unknown method", answer, "MethodNotFoundError", lenient=lenient)

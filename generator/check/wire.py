@@ -133,18 +133,25 @@ class Wire:
             answer = await self.ask(method, params | retry | state, tool)
         return answer
 
-    async def exchange(self, value: Any, headers: dict[str, str] | None = None, timeout: float | None = None) -> Answer:
-        """Send anything, and wait for an answer to each request in it."""
+    async def exchange(
+        self, value: Any, headers: dict[str, str] | None = None, patience: float | None = None
+    ) -> Answer:
+        """Send anything, and wait for an answer to each request in it.
+
+        `patience` is for what a server may ignore. It counts once the server has taken the message.
+        """
         wanted = [item["id"] for item in (value if type(value) is list else [value]) if "id" in item]
         answer = self._waiting = Answer(wanted, value["method"] if type(value) is dict else "")
         if self._lost:
             answer.silence = self._lost
             return answer
         try:
-            async with asyncio.timeout(timeout or self.timeout):
+            async with asyncio.timeout(self.timeout):
                 await self._send(value, self.headers(value) if headers is None else headers, answer)
                 if wanted and not self.is_http and (answer.status or 0) < 300:
-                    await answer.done.wait()
+                    while patience and not answer.done.is_set() and self.transport.unread():
+                        await asyncio.sleep(0.02)
+                    await asyncio.wait_for(answer.done.wait(), patience)
         except TimeoutError:
             pass
         except ConnectError:

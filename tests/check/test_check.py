@@ -160,6 +160,63 @@ def test_a_modern_transcript_names_its_revision_in_each_request():
     assert "--revision" in mcpgen("check", "--transcript", "-", stdin=lines({"id": 1, "method": "ping"}), code=1).output
 
 
+WHO = {"name": "n", "version": "1"}
+HELLO = {
+    "id": 0,
+    "method": "initialize",
+    "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": WHO},
+}
+WELCOME = {"id": 0, "result": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": WHO}}
+LIST, TOOLS = {"id": 1, "method": "tools/list"}, {"id": 1, "result": {"tools": []}}
+ASK, ROOTS = {"id": 1, "method": "roots/list"}, {"id": 1, "result": {"roots": []}}
+ORPHAN = {"id": 9, "result": {}}
+META = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
+
+
+@pytest.mark.parametrize(
+    ("messages", "found"),
+    [
+        pytest.param([HELLO, WELCOME, LIST, TOOLS, ORPHAN], [("error", 5, "no request")], id="orphan"),
+        pytest.param([HELLO, WELCOME, LIST, TOOLS | {"id": "1"}], [("error", 4, "no request")], id="type of id"),
+        pytest.param([HELLO, WELCOME, LIST, TOOLS, TOOLS], [("error", 5, "second")], id="twice"),
+        pytest.param([HELLO, WELCOME, LIST, ASK, ROOTS, TOOLS], [], id="both sides use one id"),
+        pytest.param([HELLO, WELCOME, {"id": None, "error": {"code": -32700, "message": ""}}], [], id="null id"),
+        pytest.param([ORPHAN, LIST, TOOLS], [], id="late start"),
+        pytest.param([LIST, TOOLS, ORPHAN], [("warning", 3, "before the first line")], id="late start, orphan"),
+        pytest.param([LIST, TOOLS, TOOLS], [("error", 3, "second")], id="late start, twice"),
+        pytest.param([WELCOME, ASK, TOOLS, ORPHAN], [], id="server only"),
+        pytest.param([WELCOME, TOOLS, TOOLS], [("warning", 3, "second")], id="server only, twice"),
+        pytest.param([HELLO, LIST, ROOTS | {"id": 0}, ROOTS, ORPHAN], [], id="client only"),
+    ],
+)
+def test_a_response_must_answer_one_request_as_far_as_the_transcript_can_show(messages, found):
+    given = [] if messages[0]["id"] == 0 else ["--revision", "2025-06-18"]
+    code = int(any(each[0] == "error" for each in found))
+    said = mcpgen("check", "--format", "json", "--transcript", "-", *given, stdin=lines(*messages), code=code)
+    findings = json.loads(said.stdout)["findings"]
+    assert [(each["severity"], each["line"]) for each in findings] == [each[:2] for each in found]
+    assert all(each[2] in finding["problem"] for each, finding in zip(found, findings, strict=True))
+
+
+def test_what_a_late_start_leaves_unchecked_is_said():
+    said = mcpgen("check", "--transcript", "-", stdin=lines(ORPHAN, LIST | {"params": {"_meta": META}})).output
+    assert "up to line 1" in said and "request is missing: 1" in said
+
+
+def test_a_server_that_is_slow_to_start_is_not_taken_for_one_that_ignores_a_revision(tmp_path):
+    """Only the start for the modern revision, its second, is slow. It outlasts the patience that the first one sets."""
+    slow = """
+import os, sys, time
+from mcpgen import Server
+count = len(os.listdir(sys.argv[1]))
+open(os.path.join(sys.argv[1], str(count)), "w").close()
+time.sleep(5 * (count == 1))
+Server("slow").run()
+"""
+    table, _ = check("--revisions", "2025-11-25..", "--", sys.executable, "-c", slow, tmp_path, code=0)
+    assert table["2026-07-28"]["agrees"] == "yes"
+
+
 @pytest.mark.outside
 @pytest.mark.parametrize("peer", ["mcp-2.4.1", "fastmcp", "typescript"])
 def test_the_leaks_of_todays_sdks_are_found(peer):
