@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from ...generated import load
+from ...generated import META, load
 from ..errors import (
     BusyError,
     CannotAskError,
@@ -157,9 +157,9 @@ class Engine:
             if self.stopping or channel.full or self._unanswered - self.subscriptions.listens > self.limits.calls:
                 self._check_room(method, channel)
             route = self.routes.get((revision, method, True)) or self._route(revision, method, True)
-            if peer.routed and peer.headers:
-                route.check_headers(peer.headers, params)
-            params = route.read(params)
+            params = route.read(params, peer.headers if peer.routed else None)
+            if not exchange.session and (shared := params.get("_meta") or meta) is not meta:
+                exchange.meta, exchange.capabilities = shared, shared.get(META["capabilities"], {})
             if "requestState" in params and route.asks_by_result and not params["requestState"].startswith(PREFIX):
                 self.rounds.resume(exchange, params)
             else:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import cache
 from typing import Any
 
 from ...generated import BUILT, META, load
@@ -31,7 +32,8 @@ class Fitted(dict[str, Any]):
 
 class Fitter:
     def __init__(self, info: Json) -> None:
-        self._signature = {META["server"]: info}
+        signed = {"_meta": {META["server"]: info}}
+        self._signature = cache(lambda revision: outgoing(revision, "server/discover", "result", signed)["_meta"])
         self._logged: set[tuple[str, str, str]] = set()
 
     def fit(self, revision: Revision, method: str, part: Part, value: Json, about: Json | None = None) -> Json:
@@ -49,9 +51,9 @@ class Fitter:
         fitted = value if type(value) is Fitted else self.fit(revision, method, "result", value, about)
         if revision.opening == "handshake":
             return fitted
-        meta = fitted.get("_meta")
+        meta, signature = fitted.get("_meta"), self._signature(revision)
         # The result of a task's or a vendor's method has no converter to give it its type.
-        return {"resultType": "complete", **fitted, "_meta": self._signature | meta if meta else self._signature}
+        return {"resultType": "complete", **fitted, "_meta": signature | meta if meta else signature}
 
     def notification(self, revision: Revision, method: str, params: Json) -> bytes | None:
         """An encoded notification, unless the revision lacks it."""

@@ -59,16 +59,18 @@ class Route:
         self.counter = f"request {revision.name} {method if entry else 'other'}"
         self.serve: Serve = self._handler(engine)
         self._headers = {role: name.lower().encode() for role, name in revision.headers.items()}
-        self._is_converted = method in revision.readers["params"]
+        self._is_converted = method != "initialize" and method in revision.readers["params"]
         self._method = method.encode()
 
-    def read(self, params: Json) -> Json:
-        """The params in the shared shape. Null counts as absent."""
+    def read(self, params: Json, headers: dict[bytes, bytes] | None = None) -> Json:
+        """The params in the shared shape, checked against the headers that mirror them. Null counts as absent."""
+        if self._is_converted:
+            params = incoming(self.revision, self.method, "params", params)
+        if headers and "method" in self._headers:
+            self._check_headers(headers, params)
         if self.entry is None or self.method == "initialize":
             return params
         try:
-            if self._is_converted:
-                params = incoming(self.revision, self.method, "params", params)
             # An answer is checked against its question, and one to no question is ignored.
             if type(answers := params.get("inputResponses")) is dict:
                 params = params | {"inputResponses": {}}
@@ -82,9 +84,7 @@ class Route:
         tool = server.tools.items.get(params["name"]) if self.serve is _call_tool else None
         return tool is not None and not (tool.handler.context or tool.task or server.middlewares)
 
-    def check_headers(self, headers: dict[bytes, bytes], params: Json) -> None:
-        if "method" not in self._headers:
-            return
+    def _check_headers(self, headers: dict[bytes, bytes], params: Json) -> None:
         if (method := headers.get(self._headers["method"], b"")) != self._method and method.strip() != self._method:
             raise HeaderMismatchError(
                 f"The header {self.revision.headers['method']} is missing, or differs from the method"
@@ -106,19 +106,19 @@ class Route:
         if method in server.methods:
             return partial(self._own, server.methods[method])
         offered, subscribe = server.offered(), engine.subscriptions.subscribe
+        in_session = self.revision.opening == "handshake"
         groups: list[tuple[Any, dict[str, Serve]]] = [
             (True, {"initialize": initialize, "server/discover": discover, "ping": _nothing}),
-            (
-                True,
-                {"logging/setLevel": engine.sessions.set_level, "subscriptions/listen": engine.subscriptions.listen},
-            ),
+            (True, {"subscriptions/listen": engine.subscriptions.listen}),
+            (in_session, {"logging/setLevel": engine.sessions.set_level}),
             ("tools" in offered, {"tools/list": server.tools.list, "tools/call": _call_tool}),
             ("prompts" in offered, {"prompts/list": server.prompts.list, "prompts/get": _get_prompt}),
             ("resources" in offered, {"resources/list": server.resources.list, "resources/read": _read_resource}),
             ("resources" in offered, {"resources/templates/list": server.templates.list}),
             ("completions" in offered, {"completion/complete": complete}),
             (
-                "resources" in offered or server.fallback_handler or "resources/read" in server.methods,
+                in_session
+                and ("resources" in offered or server.fallback_handler or "resources/read" in server.methods),
                 {"resources/subscribe": subscribe, "resources/unsubscribe": subscribe},
             ),
             (

@@ -1,9 +1,11 @@
 """Invented revisions, added in a user's project with no Python written."""
 
 import json
+import sys
 import tomllib
 
 import pytest
+from support.processes import serving
 from support.projects import NEWEST, NEXT, mcpgen, project, python, record, ref, renamed, save, schema
 
 TEXT = {"type": "string"}
@@ -217,6 +219,47 @@ asyncio.run(main())
         "up": {"name": "n", "uri": "u", "description": ["d"]},
         "role": "user",
     }
+
+
+def test_rules_hold_for_headers_capabilities_and_the_servers_signature(tmp_path):
+    document = schema()
+    types = document["$defs"]
+    call, capabilities = types["CallToolRequestParams"], types["ClientCapabilities"]["properties"]
+    call["properties"]["tool"], call["required"] = call["properties"].pop("name"), ["_meta", "tool"]
+    capabilities["folders"] = capabilities.pop("roots")
+    types["Implementation"]["properties"]["vendor"] = TEXT
+    types["Implementation"]["required"].append("vendor")
+    add(tmp_path, document)
+    for rule in (
+        'type = "CallToolRequestParams"\nfield = "name"\nop = "rename"\nto = "tool"',
+        'type = "ClientCapabilities"\nfield = "roots"\nop = "rename"\nto = "folders"',
+        'type = "Implementation"\nfield = "vendor"\nop = "default"\nvalue = "unknown"',
+    ):
+        add_rules(tmp_path, f'[[rules]]\n{rule}\nreason = "r"\n')
+    mcpgen("build", cwd=tmp_path)
+    (tmp_path / "served.py").write_text(TALK + """
+@server.tool
+async def count(ctx) -> int:
+    return len(await ctx.roots())
+
+if __name__ == "__main__":
+    server.main()
+""")
+    with serving([sys.executable, "served.py", "--http", "{port}"], cwd=tmp_path) as running:
+        seen = python(
+            tmp_path,
+            f"""
+from served import *
+
+async def main():
+    async with Client({running.url!r}, roots=["file:///a"]) as client:
+        result = await client.call_tool("count")
+    signature = (await wire(server, NEW, "tools/list"))["_meta"]["io.modelcontextprotocol/serverInfo"]
+    print(json.dumps([client.revision, result.structured_content, signature]))
+asyncio.run(main())
+""",
+        )
+    assert seen == [NEXT, 1, {"name": "s", "version": "1", "vendor": "unknown"}]
 
 
 @pytest.mark.parametrize(
