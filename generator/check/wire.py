@@ -8,7 +8,7 @@ from typing import Any
 from ... import generated
 from ...runtime import headers as mirrors
 from ...runtime import jsonrpc
-from ...runtime.client.errors import ConnectError
+from ...runtime.client.errors import ConnectError, StaleConnectionError
 from ...runtime.client.transport import Endpoint
 from ...runtime.errors import McpError, MethodNotFoundError
 from ...runtime.tables import Json, Revision
@@ -154,9 +154,9 @@ class Wire:
                     await asyncio.wait_for(answer.done.wait(), patience)
         except TimeoutError:
             pass
-        except ConnectError:
-            raise
         except McpError as error:
+            if isinstance(error, ConnectError) and not isinstance(error, StaleConnectionError):
+                raise
             answer.silence = f"no answer ({error.message})"
         return answer
 

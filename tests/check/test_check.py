@@ -105,6 +105,13 @@ def test_what_is_no_server_is_an_error():
     mcpgen("check", "--call", "t={", "--", "x", code=2)
 
 
+def test_a_server_that_stops_reading_gets_a_report():
+    deaf = FAULTY.replace("    reply = ", "    import os, time; os.close(0)\n    reply = ") + "    time.sleep(1); break"
+    table, found = check("--revisions", "2025-06-18", "--", sys.executable, "-c", deaf, code=1)
+    assert table["2025-06-18"]["agrees"] == "yes"
+    assert ("error", "2025-06-18", "ping", "", None) in found
+
+
 def lines(*messages):
     return "".join(json.dumps({"jsonrpc": "2.0", **message}) + "\r\n" for message in messages).encode("utf-8-sig")
 
