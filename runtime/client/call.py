@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from inspect import isawaitable
+from inspect import isawaitable, iscoroutine
 from typing import Any, TypeAlias
 
 from ..tables import Json
@@ -16,6 +17,8 @@ Ask: TypeAlias = Callable[[str, Json], Awaitable[Json]]
 """Answers a question, given its method and params in the shared shape."""
 Notice: TypeAlias = Callable[[str, Json], object]
 """Takes a notification's method and params in the shared shape."""
+Deferred: TypeAlias = deque[tuple[Awaitable[object], str]]
+"""What callbacks have yet to do, each with the method that it is for."""
 
 
 class Call:
@@ -76,7 +79,11 @@ class Call:
 
     def defer(self, work: Awaitable[object], method: str) -> None:
         """Run work after the callbacks so far, and before the call ends."""
-        self._callbacks = asyncio.create_task(_in_turn(self._callbacks, work, method))
+        if self._callbacks is None or self._callbacks.done():
+            queue = self._deferred = Deferred()
+            self._callbacks = asyncio.create_task(_in_turn(queue))
+            self._callbacks.add_done_callback(lambda _: _discard(queue))
+        self._deferred.append((work, method))
 
     def _expire(self) -> None:
         assert self._seconds is not None
@@ -102,10 +109,16 @@ def asking(*calls: Call) -> Iterator[None]:
             call._started = asyncio.get_running_loop().time()
 
 
-async def _in_turn(earlier: "asyncio.Task[None] | None", outcome: Awaitable[object], method: str) -> None:
-    if earlier:
-        await earlier
-    try:
-        await outcome
-    except Exception:
-        log.exception("The callback for %s failed", method)
+async def _in_turn(queue: Deferred) -> None:
+    while queue:
+        work, method = queue.popleft()
+        try:
+            await work
+        except Exception:
+            log.exception("The callback for %s failed", method)
+
+
+def _discard(queue: Deferred) -> None:
+    for work, _ in queue:
+        if iscoroutine(work):
+            work.close()

@@ -193,7 +193,11 @@ class Connection:
         await self._post(data, sent.method)
 
     async def _post(self, data: bytes, method: str | None = None) -> None:
-        reply = await self.transport.send(data)
+        try:
+            reply = await self.transport.send(data)
+        except StaleConnectionError:
+            self.ended.set()  # The transport reports the loss only once it has read the last of the output.
+            raise
         if reply is not None:
             reply.close()
             if reply.status in (404, 410) and self.agreed:

@@ -167,7 +167,7 @@ class HttpConnection(Connection):
                 if data := message_in(event):
                     self.receive(data, sent)
                 if sent is not None and sent.answer.done():
-                    self.spawn(_drain(reply, events))
+                    self.spawn(_drain(events)).add_done_callback(lambda _: reply.close())
                     return
         except BaseException:
             reply.close()
@@ -204,11 +204,8 @@ class HttpConnection(Connection):
                     (await self.transport.request("DELETE", self._headers())).close()
 
 
-async def _drain(reply: Reply, events: AsyncIterator[object]) -> None:
+async def _drain(events: AsyncIterator[object]) -> None:
     """Wait briefly for the end of a stream, so that its connection can carry another request."""
-    try:
-        async with asyncio.timeout(1):
-            async for _ in events:
-                pass
-    finally:
-        reply.close()
+    async with asyncio.timeout(1):
+        async for _ in events:
+            pass

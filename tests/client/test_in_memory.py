@@ -4,6 +4,7 @@ import asyncio
 from itertools import combinations
 
 import pytest
+from support.raw_clients import until
 from support.varied_server import build
 
 from mcpgen import REVISIONS, Client, NegotiationError, RequestTimeoutError, Server, TaskCancelledError, errors, types
@@ -147,3 +148,29 @@ async def test_a_tool_that_is_no_task_has_its_result_at_once(revision):
             "completed",
             "3",
         )
+
+
+async def test_a_call_can_be_cancelled_with_thousands_of_callbacks_still_to_run():
+    server, begun, ended = Server("busy"), [], asyncio.Event()
+
+    @server.tool
+    async def work(ctx) -> str:
+        for step in range(3000):
+            await ctx.progress(step)
+        return "done"
+
+    async def slow(report):
+        begun.append(report.progress)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    async with Client(server, "legacy") as client:
+        call = asyncio.create_task(client.call_tool("work", on_progress=slow))
+        await until(lambda: begun and client.session.current.is_idle)
+        call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+        await ended.wait()
+    assert begun == [0]

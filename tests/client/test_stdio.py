@@ -1,8 +1,11 @@
 import asyncio
+import os
+import signal
 import sys
 from pathlib import Path
 
 import pytest
+from support import varied_server
 from support.raw_clients import until
 
 from mcpgen import (
@@ -15,7 +18,7 @@ from mcpgen import (
     OutcomeUnknownError,
     RequestTimeoutError,
 )
-from mcpgen.runtime.client import negotiation
+from mcpgen.runtime.client import negotiation, stdio
 
 
 @pytest.fixture(autouse=True)
@@ -221,3 +224,15 @@ async def test_a_command_that_does_not_run_says_why():
 def test_wrong_settings_are_named(target, settings, message):
     with pytest.raises(ValueError, match=message):
         Client(target, **settings)
+
+
+async def test_a_call_reconnects_while_a_dead_servers_child_still_holds_its_output(monkeypatch):
+    async def pid():
+        return int((await client.call_tool("process")).content[0].text)
+
+    monkeypatch.setattr(stdio, "_LAST_WORDS", 60)
+    command = ["sh", "-c", 'sleep 60 & exec "$0" "$1"', sys.executable, varied_server.__file__]
+    async with Client(command, "legacy") as client:
+        os.kill(first := await pid(), signal.SIGKILL)
+        await client.session.current.transport._exited.wait()
+        assert await pid() != first
