@@ -144,7 +144,7 @@ class Probes:
         name = revision.name
         async with self.connect(revision) as wire:
             answer = await wire.exchange(wire.request("server/discover"), patience=self.patience)
-            listed = (answer.result or {}).get("supportedVersions")
+            listed = wire.result(answer).get("supportedVersions")
             if answer.error.get("code") == revision.errors["UnsupportedProtocolVersionError"]:
                 self.unsupported(wire, answer, name)
                 return
@@ -169,7 +169,7 @@ class Probes:
                 self.fault(
                     name, "discover", "server/discover", problem, "Answer it, with each revision that is served."
                 )
-            await self.survey(wire, answer.result or {"capabilities": {"tools": {}}})
+            await self.survey(wire, wire.result(answer) or {"capabilities": {"tools": {}}})
             self.unsupported(wire, await wire.exchange(wire.request("server/discover", version=UNKNOWN)), UNKNOWN)
             incomplete = wire.request("server/discover")
             del incomplete["params"]["_meta"][revision.meta["capabilities"]]
@@ -270,15 +270,15 @@ class Probes:
         for name, arguments in self.calls:
             if name in tools:
                 params = {"name": name, "arguments": arguments, "_meta": {"progressToken": name}}
-                answer = await wire.call("tools/call", params, tools[name])
-                if not answer.result or answer.result.get("isError") or "content" not in answer.result:
+                result = wire.result(await wire.call("tools/call", params, tools[name]))
+                if result.get("isError") or "content" not in result:
                     self.report.notes.append(f"On {revision.name}, {name} did not succeed, so no content was checked.")
 
     async def pages(self, wire: Wire, method: str, key: str) -> list[Json]:
         items: list[Json] = []
         params: Json = {}
         for _ in range(MAX_PAGES):
-            page = (await wire.ask(method, params)).result or {}
+            page = wire.result(await wire.ask(method, params))
             listed = page[key] if type(page.get(key)) is list else []
             items += [item for item in listed if type(item) is dict and type(item.get("name")) is str]
             if type(page.get("nextCursor")) is not str:

@@ -1,4 +1,4 @@
-"""One connection to a server at one revision, with nothing negotiated or converted on the way."""
+"""One connection to a server at one revision. Nothing is negotiated, and what comes back is kept as it came."""
 
 import asyncio
 from contextlib import aclosing, suppress
@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ... import generated
+from ...runtime import converters, jsonrpc
 from ...runtime import headers as mirrors
-from ...runtime import jsonrpc
 from ...runtime.client.errors import ConnectError, StaleConnectionError
 from ...runtime.client.transport import Endpoint
 from ...runtime.errors import McpError, MethodNotFoundError
-from ...runtime.tables import Json, Revision
+from ...runtime.tables import Json, Part, Revision
 from ..problems import Problem
 from .fit import Inspector
 from .report import Finding
@@ -85,9 +85,21 @@ class Wire:
         self._count += 1
         params, keys = dict(params or {}), self.revision.meta
         if self.revision.opening == "per-request":
-            own = {keys["version"]: version or self.revision.name, keys["client"]: ABOUT_US, keys["log_level"]: "debug"}
+            own = {keys["version"]: self.revision.name, keys["client"]: ABOUT_US, keys["log_level"]: "debug"}
             params["_meta"] = params.get("_meta", {}) | own | {keys["capabilities"]: self.capabilities}
+        params = converters.outgoing(self.revision, method, "params", params)
+        if version:
+            params["_meta"] = params["_meta"] | {keys["version"]: version}
         return {"jsonrpc": "2.0", "id": self._count, "method": method} | ({"params": params} if params else {})
+
+    def result(self, answer: Answer) -> Json:
+        """An answer's result in the shared shape, to be acted on. Empty if there is none."""
+        return self._shared(answer.method, "result", answer.result) if answer.result else {}
+
+    def _shared(self, method: str, part: Part, value: Json) -> Json:
+        with suppress(McpError, TypeError, AttributeError, LookupError):  # The inspector reports what is malformed.
+            value = converters.incoming(self.revision, method, part, value)
+        return value
 
     @property
     def capabilities(self) -> Json:
@@ -103,6 +115,7 @@ class Wire:
             )
         if "method" in names and "method" in message:
             headers[names["method"]] = message["method"]
+            params = self._shared(message["method"], "params", params)
             if (known := self.revision.methods["client"].get(message["method"])) and known.named_by:
                 headers[names["name"]] = mirrors.encode(params[known.named_by])
             with suppress(ValueError):
@@ -124,7 +137,7 @@ class Wire:
         """`ask`, and decline each form that comes in an `input_required` result."""
         answer = await self.ask(method, params, tool)
         for _ in range(MAX_ROUNDS):
-            result = answer.result or {}
+            result = self.result(answer)
             asked = result.get("inputRequests")
             if result.get("resultType") != "input_required":
                 break

@@ -20,6 +20,21 @@ def add(a: int) -> int:
 
 server.run()
 """
+RENAMES = """
+[[rules]]
+type = "CallToolRequestParams"
+field = "name"
+op = "rename"
+to = "tool"
+reason = "renamed"
+
+[[rules]]
+type = "ListToolsResult"
+field = "tools"
+op = "rename"
+to = "items"
+reason = "renamed"
+"""
 TRAP = "open('ran', 'w')"
 LISTED = json.dumps({"id": 1, "result": {"tools": [{"name": "t", "inputSchema": {"type": "object"}, "cost": "3"}]}})
 
@@ -32,17 +47,24 @@ def command(folder, *args, stdin="", code=0):
     return done
 
 
-def add(folder, more=""):
+def add(folder, more="", renames=False):
     document = schema()
     document["$defs"]["Tool"]["properties"]["cost"] = {"type": "string"}
+    call, listed = document["$defs"]["CallToolRequestParams"], document["$defs"]["ListToolsResult"]
+    if renames:
+        for record, old, new in ((call, "name", "tool"), (listed, "tools", "items")):
+            record["properties"][new] = record["properties"].pop(old)
+            record["required"] = [new if key == old else key for key in record["required"]]
     project(folder, NEXT, more)
     mcpgen("spec", "add", NEXT, "--from", save(folder / "schema.json", document), cwd=folder)
+    with (folder / f"spec/revisions/{NEXT}.toml").open("a") as file:
+        file.write(RENAMES if renames else "")
     return folder
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = add(tmp_path_factory.mktemp("own"))
+    folder = add(tmp_path_factory.mktemp("own"), renames=True)
     mcpgen("build", cwd=folder)
     return folder
 
@@ -52,7 +74,7 @@ TARGET = ("--", sys.executable, "-c", SERVER)
 
 def test_check_tries_the_projects_revision(folder):
     said = command(folder, "check", "--revisions", NEXT, "--call", 'add={"a": 1}', *TARGET).stdout
-    assert NEXT in said
+    assert NEXT in said and "did not succeed" not in said
 
 
 def test_inspect_agrees_on_it_from_a_subfolder(folder):
