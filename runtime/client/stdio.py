@@ -52,7 +52,8 @@ class Stdio(Transport, asyncio.SubprocessProtocol):
 
     async def send(self, data: bytes, headers: Mapping[str, str] | None = None) -> None:
         if self._signs_of_end or self._stdin.is_closing():
-            raise StaleConnectionError("The server process has ended")
+            await self._exit_within(_LAST_WORDS)
+            raise StaleConnectionError(self._ending().capitalize())
         if self._stdin.get_write_buffer_size() > self._endpoint.limits.queued_output:
             raise LimitError(f"The server has left more than {self._endpoint.limits.queued_output} bytes unread")
         self._stdin.write(data + b"\n")
@@ -101,11 +102,12 @@ class Stdio(Transport, asyncio.SubprocessProtocol):
 
     def _note_end(self) -> None:
         self._signs_of_end += 1
-        asyncio.get_running_loop().call_later(_LAST_WORDS if self._signs_of_end == 1 else 0, self._report_end)
+        wait = _LAST_WORDS if self._signs_of_end == 1 else 0
+        asyncio.get_running_loop().call_later(wait, lambda: self._lost(self._ending()))
 
-    def _report_end(self) -> None:
+    def _ending(self) -> str:
         status = self._process.get_returncode() if self._process else None
-        self._lost("the server closed its output" if status is None else f"the server exited with status {status}")
+        return "the server closed its input or output" if status is None else f"the server exited with status {status}"
 
     async def _exit_within(self, seconds: float) -> None:
         with suppress(TimeoutError):

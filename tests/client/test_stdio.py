@@ -209,6 +209,18 @@ async def test_a_command_that_does_not_run_says_why():
         await Client([sys.executable, "-c", "raise SystemExit(7)"]).__aenter__()
 
 
+async def test_a_command_that_ends_before_the_first_message_says_why(monkeypatch):
+    start = stdio.Stdio.open
+
+    async def start_and_outlive(self, receive, lost):
+        await start(self, receive, lambda reason: None)
+        await self._exited.wait()
+
+    monkeypatch.setattr(stdio.Stdio, "open", start_and_outlive)
+    with pytest.raises(ConnectError, match="exited with status 7"):
+        await Client([sys.executable, "-c", "raise SystemExit(7)"]).__aenter__()
+
+
 @pytest.mark.parametrize(
     ("target", "settings", "message"),
     [
