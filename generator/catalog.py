@@ -7,12 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-import msgspec
-
 from ..runtime.revision_sets import select
 from . import facts
 from .problems import Problem, read_toml
-from .prose import NOT_INHERITED, ExtensionProse, Feature, RevisionProse, Upstream
+from .prose import NOT_INHERITED, ExtensionProse, Feature, RevisionProse, Upstream, checked
 from .shapes import Definitions
 
 BUILT_IN = Path(__file__).resolve().parent.parent / "spec"
@@ -55,13 +53,6 @@ def _merge(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
         else:
             merged[key] = value
     return merged
-
-
-def checked(data: Any, kind: type[T], origin: object) -> T:
-    try:
-        return msgspec.convert(data, kind)
-    except msgspec.ValidationError as error:
-        raise Problem(f"{origin}: {error}") from None
 
 
 class Catalog:

@@ -38,20 +38,24 @@ class _Importer:
 
 def _plan() -> dict[str, "Job"]:
     """What renders each module, or nothing where the installed ones will do."""
-    from .catalog import BUILT_IN, Catalog
     from .project import find
 
     try:
         project = find(Path.cwd())
     except FileNotFoundError:  # A host may start the bridge in a folder that has since been removed.
         return {}
-    if not project or all(entry.folder == BUILT_IN for entry in Catalog(project.spec).entries.values()):
+    if not project:
+        return {}
+    from .catalog import BUILT_IN, Catalog
+
+    catalog = Catalog(project.spec)
+    if all(entry.folder == BUILT_IN for entry in catalog.entries.values()):
         return {}
     from .build import plan
 
     return {
         f"{GENERATED}/{job.path}".removesuffix(".py").removesuffix("/__init__").replace("/", "."): job
-        for job in plan(Catalog(project.spec), "all")
+        for job in plan(catalog, "all")
     }
 
 

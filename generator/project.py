@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from .catalog import Catalog, checked
 from .problems import Problem, read_toml
-from .prose import Table
+from .prose import Table, checked
+
+if TYPE_CHECKING:
+    from .catalog import Catalog
 
 
 class Settings(Table, kw_only=True):
@@ -84,7 +86,9 @@ def load(folder: Path) -> Project:
     return project
 
 
-def current_catalog() -> Catalog:
+def current_catalog() -> "Catalog":
     """The revisions known here: the built-in ones, and the project's own inside a project."""
+    from .catalog import Catalog  # Every command looks for a project, and most need no catalog outside one.
+
     project = find(Path.cwd())
     return Catalog(project.spec if project else None)

@@ -1,8 +1,13 @@
 """The form of the hand-written files in `spec/`: what only the specification's prose says, errata, and rules."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+import msgspec
 from msgspec import Struct, field
+
+from .problems import Problem
+
+T = TypeVar("T")
 
 Side = Literal["client", "server"]
 Op = Literal[
@@ -25,6 +30,13 @@ Op = Literal[
     "wrap-output",
     "wrap-schema",
 ]
+
+
+def checked(data: Any, kind: type[T], origin: object) -> T:
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise Problem(f"{origin}: {error}") from None
 
 
 class Table(Struct, kw_only=True, forbid_unknown_fields=True):

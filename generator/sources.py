@@ -8,11 +8,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from . import facts
-from .catalog import FACTS, Catalog, Entry, checked, inherit
+from .catalog import FACTS, Catalog, Entry, inherit
 from .importer import read_schema
 from .output import replace_files
 from .problems import Problem, decode, read_text
-from .prose import ExtensionProse
+from .prose import ExtensionProse, checked
 from .protocol import Protocol, derive_all
 from .shapes import Definitions
 from .target import is_url
