@@ -370,12 +370,15 @@ class Server:
         return {name for name, holds in has.items() if holds}
 
     def find_resource(self, uri: str) -> tuple[Resource, dict[str, str]] | None:
+        if resource := self.resources.items.get(uri):
+            return resource, {}
         # Clients escape the spaces and accents that an author writes as they are (RFC 6570, section 3.1).
         spelled = re.sub(_ESCAPED, lambda run: bytes.fromhex(run[0].replace("%", "")).decode(errors="replace"), uri)
-        if resource := self.resources.items.get(uri) or self.resources.items.get(spelled):
+        if resource := self.resources.items.get(spelled):
             return resource, {}
+        forms = dict.fromkeys((uri, spelled))
         for resource in list(self.templates.items.values()):
-            for form in dict.fromkeys((uri, spelled)):
+            for form in forms:
                 if resource.template and (values := resource.template.match(form)) is not None:
                     return resource, values
         return None
