@@ -113,14 +113,19 @@ def _can_apply(rule: Rule, change: Change) -> bool:
 
 def has_place(template: object, change: Change, member: Member) -> bool:
     """Whether the stand-in that a template makes for a member is valid on the side of the change that lacks it."""
-    if isinstance(template, str) and re.fullmatch(r"\$\w+", template):
-        return template[1:] in member.fields
+    if key := _placeholder(template):
+        return key in member.fields
     return _fits(template, change.slot, change.old if change.new in member.arms else change.new)
+
+
+def _placeholder(value: object) -> str | None:
+    """The key that a value such as `$url` stands for."""
+    return value[1:] if isinstance(value, str) and re.fullmatch(r"\$\w+", value) else None
 
 
 def _fits(value: object, slot: Slot, revision: str) -> bool:
     """Whether a value from a rule is valid in a slot. `$key` may stand for anything."""
-    if slot.opaque or (isinstance(value, str) and re.fullmatch(r"\$\w+", value)):
+    if slot.opaque or _placeholder(value):
         return True
 
     def fits(member: Member) -> bool:

@@ -3,6 +3,8 @@
 The shared shape is the newest revision plus what only older ones have. Values are plain JSON and are never changed.
 """
 
+import re
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -44,6 +46,17 @@ def spell(place: Place) -> str:
         return place
     parent, key = place
     return f"{spell(parent)}[{key}]" if isinstance(key, int) else f"{spell(parent)}.{key}"
+
+
+def path_to(path: str, keys: Iterable[str | int]) -> str:
+    for key in keys:
+        path = spell((path, key))
+    return path
+
+
+def without_indexes(path: str) -> str:
+    """A path that is the same for each item of a list."""
+    return re.sub(r"\[\d+]", "[]", path) if "[" in path else path
 
 
 def outgoing(

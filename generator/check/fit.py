@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from ...runtime.converters import path_to
 from .. import shapes
 from ..alignment import Alignment, Member, Slot, accepts
 from ..history import History
@@ -106,8 +107,7 @@ def _against_output_schema(result: Any, tool: Any) -> Iterator[Misfit]:
         for fault in jsonschema_rs.validator_for(schema, offline=True, mask="the value").iter_errors(
             result["structuredContent"]
         ):
-            path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in fault.instance_path)
-            yield "error", f"result.structuredContent{path}", fault.message, advice, None
+            yield "error", path_to("result.structuredContent", fault.instance_path), fault.message, advice, None
 
 
 class _Walk:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import date
 
 from ...generated import BUILT
+from ...runtime.client.reading import LISTS
 from ...runtime.client.transport import Endpoint
 from ...runtime.errors import McpError
 from ...runtime.tables import Json, Revision
@@ -17,12 +18,6 @@ UNKNOWN = date.max.isoformat()
 """A revision that no server can know."""
 MAX_PAGES = 100
 MAX_READS = 10
-LISTS = {
-    "tools/list": "tools",
-    "prompts/list": "prompts",
-    "resources/list": "resources",
-    "resources/templates/list": "",
-}
 
 
 class Probes:
@@ -260,7 +255,7 @@ class Probes:
         }
         if "logging/setLevel" in methods:
             await wire.ask("logging/setLevel", {"level": "debug"})
-        items = {key: await self.pages(wire, method, key) for method, key in LISTS.items() if method in methods}
+        items = {key: await self.pages(wire, method, key) for method, (key, _) in LISTS.items() if method in methods}
         for resource in [item for item in items.get("resources", []) if type(item.get("uri")) is str][:MAX_READS]:
             await wire.call("resources/read", {"uri": resource["uri"]})
         for prompt in [item for item in items.get("prompts", []) if _needs_nothing(item)][:MAX_READS]:

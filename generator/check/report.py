@@ -1,11 +1,11 @@
 """What a check found, and its three printed forms."""
 
 import json
-import re
 from dataclasses import asdict, dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
+from ...runtime.converters import without_indexes
 from ..target import printable
 
 Severity = Literal["error", "warning"]
@@ -53,7 +53,7 @@ class Report:
 
     def add(self, finding: Finding) -> None:
         """The same fault in each item of a list counts as one finding."""
-        key = (finding.revision, finding.method, re.sub(r"\[\d+]", "[]", finding.path), finding.problem)
+        key = (finding.revision, finding.method, without_indexes(finding.path), finding.problem)
         if key in self._findings:
             self._findings[key].count += 1
         self._findings.setdefault(key, finding)

@@ -1,7 +1,7 @@
 """One conversation with a server in one revision: requests meet their answers, and the rest finds its call."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -47,6 +47,9 @@ class Sent(Struct):
     answer: "asyncio.Future[Response | McpError]"
     hang_up: Callable[[], None] | None = None
     """Ends the reading of its own stream, where it has one."""
+
+    def leave_unknown(self, reason: str) -> None:
+        self.answer.set_result(OutcomeUnknownError(f"The outcome of {self.method} is unknown: {reason}"))
 
 
 class Connection:
@@ -206,23 +209,21 @@ class Connection:
             if reply.status >= 300:
                 raise reply.error()
 
-    async def _deliver(self, data: bytes, method: str | None = None) -> None:
-        """Post what the server waits for, and takes no harm from if it comes twice."""
-        await insist(lambda: self._post(data, method), lambda: not self.ended.is_set())
+    async def _deliver(self, send: Callable[[], Awaitable[None]]) -> None:
+        """Send what the server waits for, and takes no harm from if it comes twice."""
+        await insist(send, lambda: not self.ended.is_set())
 
     async def _leave(self, patience: float) -> None:
         """Tell the server that the conversation is over, where closing the transport does not."""
 
     def _cancel(self, id: int) -> None:
-        params = converters.outgoing(self.revision, CANCELLED, "params", {"requestId": id})
-        self.spawn(self._deliver(jsonrpc.notification(CANCELLED, params), CANCELLED), urgent=True)
+        self.spawn(self._deliver(lambda: self.notify(CANCELLED, {"requestId": id})), urgent=True)
 
     def _lose(self, reason: str) -> None:
         self.ended.set()
         for sent in self._sent.values():
             if not sent.answer.done():
-                problem = f"The outcome of {sent.method} is unknown: {reason} before the answer came"
-                sent.answer.set_result(OutcomeUnknownError(problem))
+                sent.leave_unknown(f"{reason} before the answer came")
         for task in self._questions.values():
             task.cancel()
 
@@ -317,7 +318,7 @@ class Connection:
             log.exception("The callback for %s failed", method)
             data = jsonrpc.error(request.id, InternalError(f"The client failed to answer {method}").to_wire(revision))
         try:
-            await self._deliver(data)
+            await self._deliver(lambda: self._post(data))
         except McpError as error:
             if len(causes) != 1 or method == "ping":
                 raise
@@ -325,7 +326,7 @@ class Connection:
 
     def _give_up(self, sent: Sent, reason: str) -> None:
         if not sent.answer.done():
-            sent.answer.set_result(OutcomeUnknownError(f"The outcome of {sent.method} is unknown: {reason}"))
+            sent.leave_unknown(reason)
             self._cancel(sent.id)
             if sent.hang_up:
                 sent.hang_up()

@@ -1,13 +1,12 @@
 """Fits what a server sends to the client's revision, and tells the author what did not fit."""
 
 import logging
-import re
 from functools import cache
 from typing import Any
 
 from ...generated import BUILT, META, load
 from .. import jsonrpc
-from ..converters import Loss, outgoing
+from ..converters import Loss, outgoing, without_indexes
 from ..tables import Json, Method, Part, Revision, Side
 
 log = logging.getLogger("mcpgen")
@@ -40,7 +39,7 @@ class Fitter:
         losses: list[Loss] = []
         fitted: Json = outgoing(revision, method, part, value, losses, about)
         for loss in losses:
-            path = re.sub(r"\[\d+\]", "[]", loss.path) if "[" in loss.path else loss.path
+            path = without_indexes(loss.path)
             kind = revision.name, method, path
             if kind not in self._logged and len(self._logged) < KINDS_LOGGED:
                 self._logged.add(kind)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, get_args, get_origin, get_type_hints
 
 import msgspec
 
+from ..converters import path_to
 from ..jsonrpc import decode
 from ..tables import Json
 from .custom_types import decodable, fill_defaults, for_json, from_json, has_fields, schema_for, unaliased
@@ -100,7 +101,7 @@ class Modelled:
         try:
             return validate(value)
         except pydantic().ValidationError as error:
-            problems = (f"{each['msg']} - at `{_path(each['loc'])}`" for each in error.errors()[:10])
+            problems = (f"{each['msg']} - at `{path_to('$', each['loc'])}`" for each in error.errors()[:10])
             raise MismatchError("; ".join(problems)) from None
 
 
@@ -121,7 +122,7 @@ class Given:
             self._validator.validate(value)
         except ValueError as error:
             message, path = getattr(error, "message", error), getattr(error, "instance_path", ())
-            raise MismatchError(f"{message} - at `{_path(path)}`") from None
+            raise MismatchError(f"{message} - at `{path_to('$', path)}`") from None
         return value
 
     def dump(self, value: Any) -> bytes:
@@ -211,7 +212,3 @@ def _whole(value: Any) -> Any:
     if type(value) is list:
         return [_whole(each) for each in value]
     return int(value) if type(value) is float and value.is_integer() else value
-
-
-def _path(keys: Any) -> str:
-    return "$" + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)

@@ -163,6 +163,14 @@ def add_echo(server, kind):
     return got
 
 
+def add_give(server, kind, value):
+    def give():
+        return value
+
+    give.__annotations__ = {"return": kind}
+    server.tool(give)
+
+
 async def listed(client):
     return (await client.request("tools/list"))["result"]["tools"][0]
 
@@ -236,11 +244,7 @@ class Taxed:
     ],
 )
 async def test_a_result_holds_only_what_its_annotation_declares(server, kind, value, sent):
-    def give():
-        return value
-
-    give.__annotations__ = {"return": kind}
-    server.tool(give)
+    add_give(server, kind, value)
     async with in_memory(server) as client:
         reply = await client.call("give")
         jsonschema.validate(sent, (await listed(client))["outputSchema"])
@@ -337,11 +341,7 @@ class Number(float):
     ],
 )
 async def test_results(server, kind, value, texts):
-    def give():
-        return value
-
-    give.__annotations__ = {"return": kind}
-    server.tool(give)
+    add_give(server, kind, value)
     async with in_memory(server) as client:
         assert [block["text"] for block in (await client.call("give"))["result"]["content"]] == texts
 
