@@ -98,7 +98,9 @@ class Alignment:
     def _slot(self, present: dict[str, Shape]) -> Slot:
         groups: list[dict[str, Arm]] = []
         for revision, shape in present.items():
-            arms = _distinct(_joined(shapes.arms(shape, self.protocols[revision].definitions)))
+            arms = shapes.arms(shape, self.protocols[revision].definitions)
+            if len(arms) > 1:
+                arms = _distinct(_joined(arms))
             alone = len([arm for arm in arms if kind(arm) == "dict"]) == 1
             pairs = [(_likeness(list(group.values())[-1], arm, alone), group, arm) for group in groups for arm in arms]
             for likeness, group, arm in sorted(pairs, key=lambda pair: -pair[0]):

@@ -124,10 +124,14 @@ def _stable(before: Protocol, protocol: Protocol) -> Protocol:
     """Give definitions and fields the names that they had before."""
     names = {own: stable for stable, own in before.own_names.items() if own in protocol.definitions}
     names = {own: stable for own, stable in names.items() if stable not in protocol.definitions}
+    named = _with_fields(before, _with_names(protocol, names))
     # A renamed field hides the definitions under it, and a rule may call its type by either name: so go round twice.
     for _ in range(2):
-        names |= _renames(before, _with_fields(before, _with_names(protocol, names)))
-    return _with_fields(before, _with_names(protocol, names))
+        if not (found := _renames(before, named)):
+            break
+        names |= found
+        named = _with_fields(before, _with_names(protocol, names))
+    return named
 
 
 def _with_names(protocol: Protocol, names: dict[str, str]) -> Protocol:
