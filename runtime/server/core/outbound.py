@@ -4,12 +4,12 @@ import logging
 from collections.abc import Container
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from ...override import override
 from ...protocol import jsonrpc
 from ...protocol.converters import Conversion, Place, spell, without_indexes, writer
-from ...protocol.tables import Json, Part, Revision, Tables
+from ...protocol.tables import Converter, Json, Part, Revision, Tables
 
 log = logging.getLogger("mcpgen")
 
@@ -47,12 +47,22 @@ class _Logging(Conversion, gc=False):
             logged.add((revision, method, place))  # So the next one need not be spelled out.
 
 
+class _Notification(Struct, frozen=True):
+    """How one notification is sent in one revision."""
+
+    capability: str | None
+    write: Converter
+    conversion: Conversion
+
+
 class Outbound:
     """Logs each kind of loss once."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._logged: set[tuple[str, str, Place]] = set()
+        self._notifications: dict[tuple[Revision, str], _Notification] = {}
+        """Those of the protocol. The names of others are the author's, and may be countless."""
 
     def convert(self, revision: Revision, method: str, part: Part, value: Json, about: Json | None = None) -> Json:
         """Params or a result in a revision's form. Raises `ConversionError` if it has none."""
@@ -67,9 +77,17 @@ class Outbound:
         self, revision: Revision, method: str, params: Json, offered: Container[str] | None = None
     ) -> bytes | None:
         """An encoded notification, unless the revision lacks it or its capability is not among those `offered`."""
+        kind = self._notifications.get((revision, method)) or self._prepare(revision, method)
+        if kind is None or (kind.capability and offered is not None and kind.capability not in offered):
+            return None
+        return jsonrpc.notification(method, kind.write(params, "params", kind.conversion))
+
+    def _prepare(self, revision: Revision, method: str) -> _Notification | None:
         entry = revision.method("server", method)
         if entry is None and method in self._tables.methods["server"]:
             return None
-        if entry and entry.capability and offered is not None and entry.capability not in offered:
-            return None
-        return jsonrpc.notification(method, self.convert(revision, method, "params", params))
+        capability = entry.capability if entry else None
+        kind = _Notification(capability, writer(revision, method, "params"), self.conversion(revision, method))
+        if entry:
+            self._notifications[revision, method] = kind
+        return kind
