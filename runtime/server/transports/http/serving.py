@@ -16,6 +16,7 @@ from ...workers import Workers
 from ..process import current_handlers, set_handlers
 from . import connections
 from .app import App
+from .loop import SpareDelay
 
 BACKLOG = 2048
 LINGER = 0.5
@@ -67,7 +68,7 @@ class HttpServer:
             server_header=False,
             proxy_headers=False,
             workers=1,
-            timeout_keep_alive=connections.IDLE,
+            timeout_keep_alive=SpareDelay(connections.IDLE),
             timeout_graceful_shutdown=1,
         )
         self._uvicorn = uvicorn.Server(config)

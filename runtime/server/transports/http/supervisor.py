@@ -13,7 +13,8 @@ from contextlib import suppress
 from typing import Any
 
 from ....protocol.errors import BusyError
-from ..process import STOP_SIGNALS, on_signals, run
+from ..process import STOP_SIGNALS, on_signals
+from .loop import run
 from .serving import HttpServer
 
 log = logging.getLogger("mcpgen")
