@@ -96,13 +96,13 @@ def parse(data: bytes | bytearray, limits: Limits, room: int | None = None) -> M
         message = classify(value)
         return Invalid(getattr(message, "id", None), _too_deep(limits), isinstance(message, Response))
     weight = 2 * size + _PER_VALUE * values  # Its text is kept once more, to know a retry by.
-    if type(value) is not list:
-        return classify(value, weight)
-    if not 0 < len(value) <= limits.batch_length:
-        return Invalid(
-            None, InvalidRequestError(f"A batch holds 1 to {limits.batch_length} messages, not {len(value)}")
-        )
-    return [classify(item, weight // len(value)) for item in value]
+    return _batch(value, weight, limits.batch_length) if type(value) is list else classify(value, weight)
+
+
+def _batch(values: list[Any], weight: int, longest: int) -> Invalid | list[Message]:
+    if not 0 < len(values) <= longest:
+        return Invalid(None, InvalidRequestError(f"A batch holds 1 to {longest} messages, not {len(values)}"))
+    return [classify(value, weight // len(values)) for value in values]
 
 
 def classify(value: Any, weight: int = 0) -> Message:

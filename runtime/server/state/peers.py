@@ -98,7 +98,8 @@ class Peer(Struct, gc=False):
 
     def weight(self) -> int:
         """About how many bytes its headers take."""
-        return len(b"".join(self.headers.values())) + 100 * len(self.headers) if self.headers else 0
+        # `join` reads a list twice as fast as it reads a view.
+        return len(b"".join([*self.headers.values()])) + 100 * len(self.headers) if self.headers else 0
 
 
 def without_credentials(headers: dict[bytes, bytes], caller: Caller | None) -> tuple[dict[str, str], Caller | None]:
