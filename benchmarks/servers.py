@@ -10,7 +10,7 @@ from support import peers, processes
 
 from .contenders import LINEUP, WITH_FLOOR, program, sdk, server, tool
 from .figures import BESIDE, OURS, Figure, in_turns, medians, row
-from .wire import LEGACY, MODERN, expect, over_http, over_stdio
+from .wire import LEGACY, MODERN, expect, over_http, over_stdio, piped
 
 REVISIONS = sorted({peer.revision for peer in peers.PEERS.values()})
 WARM_UP = 1.5
@@ -152,13 +152,18 @@ def converted(seconds):
 
 def client_rates(names, flavour, widths, seconds):
     """By transport and by the calls in flight, each client's calls a second."""
+
+    def measure(width, client):
+        client.send(width)
+        return client.receive()
+
     argv = server(OURS, "add")
     with processes.serving([*argv, "{port}"]) as listener:
         for transport, target in (("stdio", argv), ("HTTP", listener.url)):
-            job = (flavour, json.dumps(target), seconds / 2, *widths)
-            rates = {name: peers.run(*program(name, "client.py"), sdk(name), *job).split() for name in names}
-            for index, width in enumerate(widths):
-                yield transport, width, {name: float(rate[index]) for name, rate in rates.items()}
+            job = (flavour, json.dumps(target), str(seconds / 10))
+            with all_of({name: piped([*program(name, "client.py"), sdk(name), *job]) for name in names}) as clients:
+                for width in widths:
+                    yield transport, width, in_turns(clients, partial(measure, width), rounds=15, warm_up=2)
 
 
 @row

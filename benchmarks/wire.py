@@ -149,12 +149,19 @@ class Posts(Connection):
 
 
 @contextmanager
-def over_stdio(argv, revision=MODERN):
+def piped(argv, revision=MODERN):
+    """A program that reads and writes lines of JSON."""
     with NamedTemporaryFile() as log, Popen(argv, stdin=PIPE, stdout=PIPE, stderr=log, process_group=0) as process:
         try:
-            yield Pipes(process, Path(log.name), revision).open()
+            yield Pipes(process, Path(log.name), revision)
         finally:
             processes.end(process, grace=0)
+
+
+@contextmanager
+def over_stdio(argv, revision=MODERN):
+    with piped(argv, revision) as connection:
+        yield connection.open()
 
 
 @contextmanager

@@ -1,13 +1,15 @@
-"""Prints how many `add` calls a second a client makes: `mcpgen|mcp async|sync TARGET SECONDS IN_FLIGHT...`."""
+"""A client that calls `add`: `mcpgen|mcp async|sync TARGET SECONDS`.
+
+Each line of its input is a number of calls to keep in flight for those seconds. It answers with the calls a second.
+"""
 
 import asyncio
 import json
-import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-sdk, flavour, target, seconds, *in_flight = sys.argv[1:]
+sdk, flavour, target, seconds = sys.argv[1:]
 target = json.loads(target)
 
 if sdk == "mcpgen":
@@ -34,16 +36,15 @@ async def keep_calling(client, until):
 
 async def rate(client, width):
     start = time.perf_counter()
-    calls = await asyncio.gather(*(keep_calling(client, start + float(seconds) / 3) for _ in range(width)))
+    calls = await asyncio.gather(*(keep_calling(client, start + float(seconds)) for _ in range(width)))
     return sum(calls) / (time.perf_counter() - start)
 
 
 async def main():
     async with Client(target) as client:
         await client.list_tools()
-        for width in map(int, in_flight):
-            _warm_up, *rates = [await rate(client, width) for _ in range(4)]
-            print(statistics.median(rates))
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            print(await rate(client, int(line)), flush=True)
 
 
 def keep_calling_in_thread(client, until):
@@ -57,7 +58,7 @@ def keep_calling_in_thread(client, until):
 def rate_of_threads(client, width):
     start = time.perf_counter()
     with ThreadPoolExecutor(width) as threads:
-        calls = sum(threads.map(keep_calling_in_thread, [client] * width, [start + float(seconds) / 3] * width))
+        calls = sum(threads.map(keep_calling_in_thread, [client] * width, [start + float(seconds)] * width))
     return calls / (time.perf_counter() - start)
 
 
@@ -66,9 +67,8 @@ def main_with_threads():
 
     with SyncClient(target) as client:
         client.list_tools()
-        for width in map(int, in_flight):
-            _warm_up, *rates = [rate_of_threads(client, width) for _ in range(4)]
-            print(statistics.median(rates))
+        for line in sys.stdin:
+            print(rate_of_threads(client, int(line)), flush=True)
 
 
 if flavour == "sync":
