@@ -4,6 +4,7 @@ import asyncio
 from contextvars import ContextVar, copy_context
 
 import pytest
+import uvloop
 
 from mcpgen.runtime.server.transports.http import loop
 
@@ -29,3 +30,10 @@ def test_only_this_loop_leaves_a_spare_timer_unset(run, spare):
 
     run(main())
     assert fired == [*spare, ("later", "inside"), ("at", "outside")]
+
+
+def test_libraries_that_look_at_its_class_find_uvloop():
+    async def class_name():
+        return str(type(asyncio.get_running_loop()))
+
+    assert loop.run(class_name()) == uvloop.run(class_name())

@@ -30,7 +30,11 @@ if sys.platform == "win32":
 else:
     import uvloop
 
-    class _Loop(uvloop.Loop):
+    class Loop(uvloop.Loop):
+        """It keeps uvloop's names, by which libraries know not to patch asyncio, as with `nest_asyncio`."""
+
+        __module__ = uvloop.Loop.__module__
+
         @override
         def call_later(  # type: ignore[override]  # uvloop's own signature is not asyncio's.
             self, delay: float, callback: Callable[..., object], *args: Any, context: Context | None = None
@@ -39,4 +43,4 @@ else:
                 return _UNSET_TIMER
             return super().call_later(delay, callback, *args, context=context)
 
-    run = partial(uvloop.run, loop_factory=_Loop)
+    run = partial(uvloop.run, loop_factory=Loop)
