@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from contextlib import ExitStack, closing, suppress
@@ -93,6 +94,24 @@ async def test_heads_that_stall_take_bounded_memory_and_give_way(count, start):
         with closing(Line(running.port)) as line:
             assert await status_after(line, head(b"Cookie: %b\r\n" % (b"a" * 1_000_000)) + BODY) == 200
         assert psutil.Process(running.process.pid).memory_info().rss < 150 * 1024 * 1024
+
+
+async def test_a_connection_that_is_reset_is_forgotten_on_any_loop():
+    script = f"import asyncio, runpy, sys; server = runpy.run_path({str(crowd.SERVER)!r})['server']; "
+    script += "asyncio.run(server.serve(http=int(sys.argv[1])))"
+    with serving([sys.executable, "-c", script, "{port}"]) as running:
+
+        async def blocks_after(resets):
+            for _ in range(resets):
+                with closing(Visitor(running.port, MODERN)) as visitor:
+                    await (await visitor.open()).visit("echo")
+                    line = visitor.line.writer.get_extra_info("socket")
+                    line.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            with closing(await Visitor(running.port, MODERN).open()) as visitor:
+                return (await visitor.call("blocks"))["structuredContent"]
+
+        before = await blocks_after(50)
+        assert await blocks_after(300) - before < 3000
 
 
 async def test_a_reply_that_gives_way_is_one_quiet_line():

@@ -1,9 +1,11 @@
 """Streamable HTTP and HTTP+SSE, on real sockets."""
 
 import asyncio
+import http.client
 import json
 import os
 import signal
+import socket
 import sys
 from contextlib import ExitStack, closing
 from functools import partial
@@ -273,6 +275,21 @@ async def test_clients_that_stop_writing_or_reading_lose_their_connections():
         await until(lambda: len(descriptors()) > before)
         await until(lambda: len(descriptors()) <= before)
         assert (await call)["content"][0]["text"] == "waited"
+
+
+async def test_a_client_that_reads_slowly_keeps_its_connection():
+    with impatient() as running, socket.socket() as line:
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32 * 1024)
+        line.connect(("127.0.0.1", running.port))
+        visitor = await Visitor(running.port, MODERN).open()
+        line.sendall(visitor.encoded(echo(visitor, times=3_900_000)))
+        response = http.client.HTTPResponse(line)
+        response.begin()
+        start = b""
+        for _ in range(50):
+            start += response.read(25_000)
+            await asyncio.sleep(0.1)
+        assert len(text_of(json.loads(start + response.read()))) == 7_800_000
 
 
 async def test_clients_that_wait_to_be_accepted_are_taken_together():

@@ -13,11 +13,11 @@ T = TypeVar("T")
 PIECE = 64 * 1024
 """A body is written in pieces of this size, so that it waits here, where it is counted, and not in the web server."""
 
-PAUSE = 60.0
-"""How long a client may send or read nothing of a body."""
+PAUSE = 80
+"""For how many seconds a client may send nothing. It is longer than clients and balancers keep an idle connection."""
 
 STALLED = 0.5
-"""How long it may do so while others need the room."""
+"""How long it may send or read nothing of a body while others need the room."""
 
 _PATIENCE = 10.0
 """How long an upload waits for room."""
@@ -65,7 +65,7 @@ class Transfer:
         while size <= limit:
             if size > self.claim.amount or length > self.claim.amount:
                 await self._reserve(max(size, length))
-            event = await self._waiting(receive())
+            event = await self._waiting(receive(), PAUSE)
             if event["type"] != "http.request":
                 raise TimeoutError
             parts.append(event.get("body", b""))
@@ -75,7 +75,10 @@ class Transfer:
         return b"".join(parts)
 
     async def write(self, send: Send, data: bytes, more: bool = False) -> None:
-        """Write data to which the caller keeps no reference. Raises `TimeoutError` if the client does not read it."""
+        """Write data to which the caller keeps no reference. Raises `TimeoutError` if it has to give way.
+
+        It has no time limit: behind the web server's buffers, a slow reader looks like one that has stopped.
+        """
         writing = self._writing = [data]
         size = len(data)
         del data
@@ -95,8 +98,8 @@ class Transfer:
                 raise self.claim.pool.refusal()
             await asyncio.sleep(0.1)
 
-    async def _waiting(self, step: Awaitable[T]) -> T:
-        self._since, timeout = monotonic(), asyncio.timeout(PAUSE)
+    async def _waiting(self, step: Awaitable[T], seconds: float | None = None) -> T:
+        self._since, timeout = monotonic(), asyncio.timeout(seconds)
         try:
             async with timeout:
                 self._timeout = timeout

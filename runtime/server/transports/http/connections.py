@@ -18,13 +18,13 @@ from msgspec import Struct
 from ....override import override
 from ...state.budget import SMALL, Claim, Pool, Use
 from .asgi import Application, Event, Receive, Send, disconnected
-from .bodies import STALLED
+from .bodies import PAUSE, STALLED
 from .gathering import GatheringTransport
 
 log = logging.getLogger("mcpgen")
 
-IDLE, SWEEP = 80, 5
-"""Seconds. Longer than clients and balancers wait, so that it is they who close an idle connection."""
+IDLE, SWEEP = PAUSE, 5
+"""Seconds."""
 LONGEST_HEAD = 1024 * 1024
 HEAD_MEMORY = 64 * 1024 * 1024
 """For the heads of all connections, beyond the first few kilobytes of each."""
@@ -129,14 +129,14 @@ class HttpConnection(asyncio.Protocol):
         """How much of the data in hand belongs to bodies."""
         self._claim: Claim | None = None
         self._progressed = 0.0
-        self._idle_sweeps = self._unsent = 0
+        self._idle_sweeps = self._sent = 0
 
     # What asyncio calls
 
     @override
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        gathering = GatheringTransport(cast(asyncio.Transport, transport), self._connections.due)
-        self._transport = cast(asyncio.Transport, gathering)
+        self._gathering = GatheringTransport(cast(asyncio.Transport, transport), self._connections.due)
+        self._transport = cast(asyncio.Transport, self._gathering)
         self.address = (transport.get_extra_info("peername") or ("",))[0]
         self._connections.open.add(self)
         self._inner.connection_made(self._transport)
@@ -181,7 +181,7 @@ class HttpConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.open.discard(self)
         self._release()
-        self._inner.connection_lost(exc)
+        self._inner.connection_lost(None)  # Told of an error, uvicorn would let its timer keep the connection.
         del self._inner, self._parser  # Both refer back to this, and should not wait for the collector.
 
     # What the parser calls
@@ -223,8 +223,9 @@ class HttpConnection(asyncio.Protocol):
 
     def sweep(self) -> None:
         """Abort if the client has long sent no request, stopped within one, or read nothing. Call each `SWEEP`."""
-        before, self._unsent = self._unsent, self._transport.get_write_buffer_size()
-        is_stalled = self._unsent >= before if self._unsent else self._waits_for_client()
+        unsent = self._transport.get_write_buffer_size()
+        before, self._sent = self._sent, self._gathering.written - unsent
+        is_stalled = self._sent == before if unsent else self._waits_for_client()
         self._idle_sweeps = self._idle_sweeps + 1 if is_stalled else 0
         if self._idle_sweeps > IDLE // SWEEP:
             self.abort()

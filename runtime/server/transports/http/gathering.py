@@ -20,6 +20,8 @@ class GatheringTransport:
     """
 
     def __init__(self, transport: asyncio.Transport, due: "list[GatheringTransport]") -> None:
+        self.written = 0
+        """How many bytes it has passed on."""
         self._transport = transport
         self._loop = asyncio.get_running_loop()
         self._due = due
@@ -45,6 +47,7 @@ class GatheringTransport:
     def _flush(self) -> None:
         held, self._held = self._held, b""
         if held and not self._transport.is_closing():
+            self.written += len(held)
             self._transport.write(held)
 
     def _flush_all(self) -> None:

@@ -24,6 +24,8 @@ LINGER = 0.5
 LAST_WRITES = 5.0
 """How long after the grace period clients may go on reading."""
 _TICK = 0.1
+_UNSENT = 128 * 1024
+"""The bytes that may wait in the kernel for a client. Its usual megabytes would hide that a slow one still reads."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -34,6 +36,8 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         raise BusyError(f"cannot listen on {host} port {port}: {error.strerror or error}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT)
     listener.setblocking(False)
     return listener
 
