@@ -140,6 +140,12 @@ class Revision(Struct, frozen=True, kw_only=True, eq=False):
         is_reserved = self.reserved_codes is not None and self.reserved_codes[0] <= code <= self.reserved_codes[1]
         return not is_reserved and code not in self.retired_errors
 
+    def allows_log(self, level: object, least: str | None) -> bool:
+        """Whether a log message goes to a client that asked for the level `least`, or for none."""
+        if least is None:
+            return "per_request_log_level" not in self.features
+        return level not in self.log_levels[: self.log_levels.index(least)]
+
     def allows(self, declared: Json, capability: str, side: Side = "client") -> bool:
         """Whether the capabilities that `side` declared include a dotted path or an extension identifier."""
         if "/" in capability:

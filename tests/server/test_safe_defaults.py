@@ -130,8 +130,8 @@ async def test_only_what_the_handshake_declared_is_announced():
         assert client.inbox == []
 
 
-@pytest.mark.parametrize(("meta", "sent"), [({}, 0), ({"io.modelcontextprotocol/logLevel": "info"}, 1)])
-async def test_a_log_that_is_sent_as_a_plain_notification_must_be_asked_for_too(meta, sent):
+@pytest.mark.parametrize(("level", "sent"), [(None, 0), ("info", 1), ("critical", 0)])
+async def test_a_log_that_is_sent_as_a_plain_notification_must_be_asked_for_too(level, sent):
     server = Server("test")
 
     @server.tool
@@ -139,7 +139,7 @@ async def test_a_log_that_is_sent_as_a_plain_notification_must_be_asked_for_too(
         await ctx.notify("notifications/message", {"level": "error", "data": "hello"})
 
     async with in_memory(server) as client:
-        await client.call("talk", meta=meta)
+        await client.call("talk", meta={"io.modelcontextprotocol/logLevel": level} if level else {})
         assert len(client.inbox) == sent
 
 

@@ -96,6 +96,27 @@ async def test_a_session_its_questions_and_its_cancellations(store):
         await until(lambda: steps(servers).count("session ended") == 3)
 
 
+async def test_a_sessions_stream_carries_no_log_below_its_level(store):
+    async with cluster(store) as (servers, urls), over_http(urls, LEGACY) as client:
+        await client.request("logging/setLevel", level="warning")
+        async with client.stream() as standing:
+
+            async def heard():
+                for level in ("debug", "info", "warning", "error", "emergency"):
+                    servers[0].notify("notifications/message", {"level": level, "data": "hello"})
+                levels = []
+                while (level := (await next_message(standing))["params"]["level"]) != "emergency":
+                    levels.append(level)
+                return levels
+
+            assert await heard() == ["warning", "error"]
+            await client.request("logging/setLevel", level="info")
+            async with asyncio.timeout(15):  # The worker with the stream learns of it from another.
+                while (levels := await heard()) == ["warning", "error"]:
+                    await asyncio.sleep(0.01)
+            assert levels == ["info", "warning", "error"]
+
+
 class Lossy(MemoryStore):
     """While it has a `fault`, what is published goes to that instead."""
 

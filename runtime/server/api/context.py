@@ -157,6 +157,7 @@ class ContextBase(Injected):
 
         Args:
             name: A capability such as `sampling.tools`, an extension's identifier, or a feature of the matrix.
+                For a method or a field, ask `mcpgen.supports(ctx.revision, name)`.
         """
         return self._call.supports(name)
 
@@ -239,12 +240,12 @@ class ContextBase(Injected):
             method: One of the protocol's, or a vendor's.
             params: In the newest shape.
         """
-        revision = self._call.exchange.revision
-        if method == "notifications/message" and "per_request_log_level" in revision.features and not self.log_level:
+        revision, plain = self._call.exchange.revision, to_plain(params or {})
+        if method == "notifications/message" and not revision.allows_log(plain.get("level"), self.log_level):
             return
         entry = revision.method("server", method)
         if not (entry and entry.capability and "/" in entry.capability and not self.supports(entry.capability)):
-            await self._take_turns(self._call.notify(method, to_plain(params or {})))
+            await self._take_turns(self._call.notify(method, plain))
 
     # Input requests
 

@@ -61,7 +61,8 @@ class FormChooser(Struct, kw_only=True):
         tasks = {each.form: each for each in task_forms}[revision.tasks]
         description = Description(self.registry, self.features, revision, tasks)
         for_opening = revision, self.registry, description, self.sessions, self.supported
-        opening = {each.form: each for each in (Handshake(*for_opening), PerRequest(*for_opening))}[revision.opening]
+        openings = Handshake(*for_opening, self.listeners), PerRequest(*for_opening)
+        opening = {each.form: each for each in openings}[revision.opening]
         for_changes = revision, self.registry, description, self.listeners, self.limits.subscriptions
         subscribings = Subscribe(*for_changes, self.sessions, self.messenger), Listen(*for_changes, tasks)
         return Forms(opening, asking, {each.form: each for each in subscribings}[revision.subscribing], tasks)

@@ -8,6 +8,7 @@ from ...protocol.errors import InvalidParamsError
 from ...protocol.tables import Json, Revision
 from ...unions import wire_keys
 from ..core.call import Call, Serve
+from ..core.listeners import Listeners
 from ..core.registry import Registry
 from ..core.route import Route
 from ..state.peers import Peer, Session
@@ -51,6 +52,18 @@ class Handshake(Opening):
     form = "handshake"
     method = "initialize"
 
+    def __init__(
+        self,
+        revision: Revision,
+        registry: Registry,
+        description: Description,
+        sessions: Sessions,
+        supported: list[str],
+        listeners: Listeners,
+    ) -> None:
+        super().__init__(revision, registry, description, sessions, supported)
+        self._listeners = listeners
+
     @override
     def prepare(self, route: Route) -> None:
         route.client_info = lambda meta, session: session and session.record["client"]
@@ -88,8 +101,10 @@ class Handshake(Opening):
         return {"protocolVersion": self._revision.name} | described
 
     async def _set_level(self, call: Call) -> Json:
-        assert call.exchange.session
-        await self._sessions.update(call.exchange.session, {"level": call.params["level"]})
+        session, level = call.exchange.session, call.params["level"]
+        assert session
+        await self._sessions.update(session, {"level": level})
+        await self._listeners.set_log_level(session, level)
         return {}
 
 

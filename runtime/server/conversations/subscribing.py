@@ -64,6 +64,7 @@ class Subscribing(ABC):
             subjects={UPDATED: ("uri", set()), TASK_CHANGED: ("taskId", set())},
             offered=session.record.get("offered") if session else self._description.offered_to_all(),
             peer=peer,
+            log_level=session.record.get("level") if session else None,
         )
 
     async def _check(self, call: Call, uris: list[str], held: int) -> list[str]:

@@ -364,11 +364,10 @@ class Call(Struct, eq=False):
 
     def log(self, level: str, data: Any, logger: str | None = None) -> bool:
         """Send a log message, if the client's level lets it through."""
-        revision, least = self.exchange.revision, self.exchange.log_level
-        levels = revision.log_levels
-        if level not in levels:
-            raise ValueError(f"the log level must be one of {', '.join(levels)}, not {level!r}")
-        if levels.index(level) < levels.index(least) if least else "per_request_log_level" in revision.features:
+        revision = self.exchange.revision
+        if level not in revision.log_levels:
+            raise ValueError(f"the log level must be one of {', '.join(revision.log_levels)}, not {level!r}")
+        if not revision.allows_log(level, self.exchange.log_level):
             return False
         entry = {"level": level, "data": data}
         return self.notify("notifications/message", entry | {"logger": logger} if logger else entry)

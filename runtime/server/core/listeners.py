@@ -9,7 +9,7 @@ from msgspec import Struct
 from ...protocol.errors import BusyError, McpError
 from ...protocol.tables import Json, Revision
 from ..state.messaging import EVERYONE, Messenger
-from ..state.peers import Peer
+from ..state.peers import Peer, Session
 from .channel import Channel
 from .outbound import Outbound
 
@@ -42,12 +42,16 @@ class Listener(Struct, kw_only=True):
     """Whose own stream it is, unless it is the stream of a request."""
     meta: Json = {}
     """What each notification on it carries in `_meta`."""
+    log_level: str | None = None
+    """The least severe level that its session asked for."""
 
     def takes(self, method: str, params: Json) -> bool:
         """Whether a notification is for it."""
         if method in self.subjects:
             key, followed = self.subjects[method]
             return params.get(key) in followed
+        if method == "notifications/message" and not self.revision.allows_log(params.get("level"), self.log_level):
+            return False
         return self.wants(method)
 
 
@@ -62,6 +66,7 @@ class Listeners:
         self._changed: set[str] = set()
         messenger.handle("notify", self._deliver)
         messenger.handle("follow", self.follow)
+        messenger.handle("level", self._note_log_level)
         messenger.on_missed(self._make_up_for_loss)
 
     def publish(self, method: str, params: Json, to: str | None = None) -> None:
@@ -87,6 +92,12 @@ class Listeners:
             followed = listener.subjects[UPDATED][1]
             (followed.add if wanted else followed.discard)(uri)
 
+    async def set_log_level(self, session: Session, level: str) -> None:
+        """Have the own stream of a session, in whichever worker it is, carry no log message below a level."""
+        self._note_log_level(session.id, level)
+        if session.stored:
+            await self._messenger.send(EVERYONE, "level", session.id, level)
+
     def end_requests(self) -> None:
         """End the streams that are responses, as a shutdown must."""
         for listener in list(self.by_key.values()):
@@ -105,6 +116,10 @@ class Listeners:
         """End a session's stream."""
         if listener := self.by_key.pop(session, None):
             listener.end(None)
+
+    def _note_log_level(self, session: str, level: str) -> None:
+        if listener := self.by_key.get(session):
+            listener.log_level = level
 
     def _make_up_for_loss(self) -> None:
         """Changes in other workers may have gone unheard, so have every client read again."""
