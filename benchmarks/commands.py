@@ -113,7 +113,7 @@ def imports(seconds):
     for arguments, used in USES.items():
         unused = sorted(libraries_imported(tool(OURS), *arguments) - always - used)
         argvs = {name: [tool(name), *arguments] for name in LINEUP.of(BESIDE)}
-        values = in_turns(argvs, lambda argv: timed(*argv)[0] * 1000, rounds=3, warm_up=0)
+        values = in_turns(argvs, lambda argv: timed(*argv)[0] * 1000, rounds=9, warm_up=1)
         yield Figure(f"mcpgen {arguments[0]} imports only what it uses", "ms", values, faults=unused)
 
 

@@ -31,7 +31,7 @@ def per_call(connections, work, seconds, clock=lambda connection: connection.cpu
     """Microseconds for each `work`, by default of the server's CPU."""
 
     def measure(connection):
-        until, start, calls = time.perf_counter() + seconds / 5, clock(connection), 0
+        until, start, calls = time.perf_counter() + seconds / 10, clock(connection), 0
         while not calls or time.perf_counter() < until:
             work(connection)
             calls += 1
@@ -41,7 +41,7 @@ def per_call(connections, work, seconds, clock=lambda connection: connection.cpu
         until = typescript.cpu() + WARM_UP
         while typescript.cpu() < until:
             work(typescript)
-    return in_turns(connections, measure, rounds=5, warm_up=1)
+    return in_turns(connections, measure, rounds=15, warm_up=2)
 
 
 def calling(name, arguments, answer, meta=None):
