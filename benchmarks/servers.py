@@ -127,7 +127,7 @@ def start(seconds):
             return (time.perf_counter() - began) * 1000
 
     argvs = {name: server(name, "add") for name in LINEUP.of(*WITH_FLOOR)}
-    values = in_turns(argvs, measure, math.ceil(5 * seconds), warm_up=1)
+    values = in_turns(argvs, measure, math.ceil(15 * seconds), warm_up=1)
     yield Figure("start to first reply on stdio", "ms", values, goal=3)
 
 
