@@ -240,12 +240,9 @@ class ContextBase(Injected):
             method: One of the protocol's, or a vendor's.
             params: In the newest shape.
         """
-        revision, plain = self._call.exchange.revision, to_plain(params or {})
-        if method == "notifications/message" and not revision.allows_log(plain.get("level"), self.log_level):
-            return
-        entry = revision.method("server", method)
+        entry = self._call.exchange.revision.method("server", method)
         if not (entry and entry.capability and "/" in entry.capability and not self.supports(entry.capability)):
-            await self._take_turns(self._call.notify(method, plain))
+            await self._take_turns(self._call.notify(method, to_plain(params or {})))
 
     # Input requests
 

@@ -26,6 +26,7 @@ from .exits import IN_HANDLER, Handling
 from .failures import outcome_of
 from .home import Homes
 from .input_requests import InputRequests
+from .outbound import LOG
 from .support import TASKS, requirement, supports
 from .threads import Threads
 
@@ -357,20 +358,20 @@ class Call(Struct, eq=False):
         return self._binding
 
     def notify(self, method: str, params: Json) -> bool:
-        """Send a notification that belongs to this call, if there is a way to."""
+        """Send a notification that belongs to this call, if there is a way to. A log keeps to the client's level."""
+        if method == LOG and not self.exchange.revision.allows_log(params.get("level"), self.exchange.log_level):
+            return False
         if self.task:
             return self.task.notify(method, params)
         return self.exchange.route.carries_notifications and self.exchange.notify(method, params)
 
     def log(self, level: str, data: Any, logger: str | None = None) -> bool:
         """Send a log message, if the client's level lets it through."""
-        revision = self.exchange.revision
-        if level not in revision.log_levels:
-            raise ValueError(f"the log level must be one of {', '.join(revision.log_levels)}, not {level!r}")
-        if not revision.allows_log(level, self.exchange.log_level):
-            return False
+        levels = self.exchange.revision.log_levels
+        if level not in levels:
+            raise ValueError(f"the log level must be one of {', '.join(levels)}, not {level!r}")
         entry = {"level": level, "data": data}
-        return self.notify("notifications/message", entry | {"logger": logger} if logger else entry)
+        return self.notify(LOG, entry | {"logger": logger} if logger else entry)
 
     def supports(self, name: str) -> bool:
         """Whether the client has a capability or an extension, or its revision a feature."""

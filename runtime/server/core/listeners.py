@@ -11,7 +11,7 @@ from ...protocol.tables import Json, Revision
 from ..state.messaging import EVERYONE, Messenger
 from ..state.peers import Peer, Session
 from .channel import Channel
-from .outbound import Outbound
+from .outbound import LOG, Outbound
 
 log = logging.getLogger("mcpgen")
 
@@ -50,7 +50,7 @@ class Listener(Struct, kw_only=True):
         if method in self.subjects:
             key, followed = self.subjects[method]
             return params.get(key) in followed
-        if method == "notifications/message" and not self.revision.allows_log(params.get("level"), self.log_level):
+        if method == LOG and not self.revision.allows_log(params.get("level"), self.log_level):
             return False
         return self.wants(method)
 

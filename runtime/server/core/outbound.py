@@ -14,6 +14,7 @@ from ...protocol.tables import Converter, Json, Part, Revision, Tables
 log = logging.getLogger("mcpgen")
 
 KINDS_LOGGED = 2000
+LOG = "notifications/message"
 
 
 class Converted(dict[str, Any]):
