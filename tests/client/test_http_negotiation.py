@@ -128,8 +128,13 @@ async def held_stream(seen):
     await asyncio.sleep(60)
 
 
+@pytest.fixture
+def little_patience(monkeypatch):
+    monkeypatch.setattr("mcpgen.runtime.client.conversations.negotiation._HTTP_SILENCE", 0.5)
+
+
 @pytest.mark.parametrize("hold", [held, held_stream])
-async def test_a_server_that_holds_the_probe_open_is_greeted(hold):
+async def test_a_server_that_holds_the_probe_open_is_greeted(hold, little_patience):
     async with scripted("2025-06-18", {"server/discover": hold}) as server:
         async with Client(server.url, connect_timeout=15) as client:
             assert (client.revision, (await client.call_tool("work")).content[0].text) == ("2025-06-18", "done")
@@ -137,13 +142,22 @@ async def test_a_server_that_holds_the_probe_open_is_greeted(hold):
 
 
 @pytest.mark.parametrize("revision", [MODERN, "2025-11-25"])
-async def test_a_server_that_is_slow_to_wake_stays_modern(revision):
+async def test_a_server_that_is_slow_to_wake_stays_modern(revision, little_patience):
     async def wake(seen):
         await until(lambda: server.all("initialize" if revision == MODERN else "notifications/initialized"))
         return {"supportedVersions": [MODERN], "capabilities": {}}
 
     async with scripted(revision, {"server/discover": wake}) as server, Client(server.url) as client:
         assert client.era == "modern"
+
+
+async def test_a_cold_start_of_some_seconds_brings_no_handshake():
+    async def start(seen):
+        await asyncio.sleep(4)
+        return {"supportedVersions": [MODERN], "capabilities": {}}
+
+    async with scripted("2025-11-25", {"server/discover": start}) as server, Client(server.url) as client:
+        assert (client.era, server.all("initialize")) == ("modern", [])
 
 
 async def test_servers_of_two_eras_on_one_origin_are_remembered_apart():

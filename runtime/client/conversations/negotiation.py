@@ -31,8 +31,11 @@ _SILENCE = 1.0
 """How long a process that has read a message may say nothing before the next step is tried."""
 _LONG_SILENCE = 10.0
 """The same, where giving up means failure or killing a process that may still be starting."""
-_HTTP_SILENCE = 2.0
-"""How long an HTTP server may hold the probe open before the handshake is tried beside it."""
+_HTTP_SILENCE = 10.0
+"""How long an HTTP server may hold the probe open before the handshake is tried beside it.
+
+Legacy servers refuse the probe as a rule, so silence more often means a modern one that is busy or starting.
+"""
 _GONE = (OutcomeUnknownError, StaleConnectionError)
 _PROBE = PerRequest.method
 
