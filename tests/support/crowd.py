@@ -26,6 +26,7 @@ class Line:
     def __init__(self, port):
         self.port = port
         self.reader = self.writer = None
+        self.headers = {}
 
     def close(self):
         if self.writer:
@@ -33,8 +34,9 @@ class Line:
         self.reader = self.writer = None
 
     async def write(self, data):
-        if self.reader is None or self.reader.at_eof():
+        if self.reader is None or self.reader.at_eof() or self.headers.get("connection") == "close":
             self.close()
+            self.headers = {}
             self.reader, self.writer = await asyncio.open_connection("127.0.0.1", self.port)
         self.writer.write(data)
 
@@ -57,8 +59,6 @@ class Line:
                     if data := event.partition(b"data:")[2].strip():
                         yield data
             await self.reader.readexactly(2)
-        if self.headers.get("connection") == "close":
-            self.close()
 
 
 def http_request(verb, path, headers, body=b""):
