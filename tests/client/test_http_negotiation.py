@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 from aiohttp import web
@@ -158,6 +159,25 @@ async def test_a_cold_start_of_some_seconds_brings_no_handshake():
 
     async with scripted("2025-11-25", {"server/discover": start}) as server, Client(server.url) as client:
         assert (client.era, server.all("initialize")) == ("modern", [])
+
+
+async def test_a_short_connect_timeout_leaves_time_for_the_handshake():
+    on = {"server/discover": held}
+    async with scripted("2025-06-18", on) as server, Client(server.url, connect_timeout=9) as client:
+        assert client.revision == "2025-06-18"
+
+
+async def test_an_era_that_only_silence_showed_is_soon_forgotten(little_patience, monkeypatch):
+    async def era():
+        async with Client(server.url) as client:
+            return client.era
+
+    async with scripted("2025-11-25", {"server/discover": held}) as server:
+        assert await era() == "legacy"
+        server.on["server/discover"] = {"supportedVersions": [MODERN], "capabilities": {}}
+        assert await era() == "legacy"
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 601)
+        assert await era() == "modern"
 
 
 async def test_servers_of_two_eras_on_one_origin_are_remembered_apart():

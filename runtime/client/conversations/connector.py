@@ -117,7 +117,8 @@ class Connector:
             retiring.add_done_callback(self._retiring.discard)
         try:
             async with Invocation("the first message", self._timeout, self.destination):
-                conversation = await Negotiation(self.destination, self.host, self._revisions, self._memory).run()
+                negotiation = Negotiation(self.destination, self.host, self._revisions, self._memory, self._timeout)
+                conversation = await negotiation.run()
                 try:
                     await self._settle_in(conversation)
                 except BaseException:

@@ -13,7 +13,7 @@ from ..transports.destination import Destination
 
 Greeting: TypeAlias = Literal["modern", "legacy", "http+sse"]
 
-_LIFETIME = 7 * 86_400
+LIFETIME = 7 * 86_400.0
 """A server that gains the modern era keeps answering the handshake, so only age makes us look again."""
 _MOST = 1000
 
@@ -36,16 +36,16 @@ class EraMemory:
     def get(self, destination: Destination) -> Greeting | None:
         """The greeting that last worked, unless that is too long ago."""
         greeting, since = self._load().get(_key(destination), (None, 0.0))
-        return greeting if time.time() - since < _LIFETIME else None
+        return greeting if time.time() - since < LIFETIME else None
 
-    def set(self, destination: Destination, greeting: Greeting | None) -> None:
-        """Note the greeting that has worked, or with `None` forget it."""
+    def set(self, destination: Destination, greeting: Greeting | None, lifetime: float = LIFETIME) -> None:
+        """Note the greeting that has worked, for `lifetime` seconds, or with `None` forget it."""
         if not (key := _key(destination)) or greeting == self.get(destination):
             return
         servers = self._records.servers
         servers.pop(key, None)
         if greeting:
-            servers[key] = greeting, time.time()
+            servers[key] = greeting, time.time() - (LIFETIME - lifetime)  # A record holds only its age.
         if len(servers) > _MOST:
             del servers[next(iter(servers))]
         if self._path:

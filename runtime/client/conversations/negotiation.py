@@ -20,7 +20,7 @@ from ..errors import (
 from ..transports.choice import transport_to
 from ..transports.destination import Destination
 from .conversation import Conversation
-from .era_memory import EraMemory
+from .era_memory import LIFETIME, EraMemory
 from .host import Host
 from .opening import Handshake, PerRequest
 
@@ -36,6 +36,8 @@ _HTTP_SILENCE = 10.0
 
 Legacy servers refuse the probe as a rule, so silence more often means a modern one that is busy or starting.
 """
+_GUESS_LIFETIME = 600.0
+"""How long an HTTP server is remembered as legacy when only its silence says so."""
 _GONE = (OutcomeUnknownError, StaleConnectionError)
 _PROBE = PerRequest.method
 
@@ -56,9 +58,14 @@ def spoken(tables: Tables, mode: str, revisions: Iterable[str] | None) -> list[s
 
 
 class Negotiation:
-    """One attempt to connect with some `revisions`, which come newest first."""
+    """One attempt to connect with some `revisions`, which come newest first.
 
-    def __init__(self, destination: Destination, host: Host, revisions: Sequence[str], memory: EraMemory) -> None:
+    `timeout` is the seconds that the caller will allow it, of which the wait for an HTTP probe takes at most half.
+    """
+
+    def __init__(
+        self, destination: Destination, host: Host, revisions: Sequence[str], memory: EraMemory, timeout: float | None
+    ) -> None:
         self._destination = destination
         self._host = host
         self._tables = host.tables
@@ -68,6 +75,9 @@ class Negotiation:
         self._modern = [name for name in revisions if name not in self._legacy]
         self._steps: list[Step] = []
         self._is_open = False
+        self._http_silence = _HTTP_SILENCE if timeout is None else min(_HTTP_SILENCE, max(_SILENCE, timeout / 2))
+        self._lifetime = LIFETIME
+        """How long what it finds out is remembered."""
 
     async def run(self) -> Conversation:
         """An agreed conversation. Whatever else was opened is closed."""
@@ -115,7 +125,7 @@ class Negotiation:
 
     def _remember(self) -> None:
         is_sse = self._connection.transport.kind == "http+sse"
-        self._memory.set(self._destination, "http+sse" if is_sse else self._conversation.revision.era)
+        self._memory.set(self._destination, "http+sse" if is_sse else self._conversation.revision.era, self._lifetime)
 
     # The probe
 
@@ -168,9 +178,9 @@ class Negotiation:
 
         A server that is only slow answers the probe too, and then that counts.
         """
-        if await self._wait(_HTTP_SILENCE, probe):
+        if await self._wait(self._http_silence, probe):
             return False
-        rival = Negotiation(self._destination, self._host, self._legacy, EraMemory())
+        rival = Negotiation(self._destination, self._host, self._legacy, EraMemory(), None)
         handshake = asyncio.create_task(rival.run())
         try:
             await asyncio.wait([probe, handshake], return_when=asyncio.FIRST_COMPLETED)
@@ -179,6 +189,7 @@ class Negotiation:
             await self._close()
             self._use(handshake.result())
             rival._is_open = False
+            self._lifetime = _GUESS_LIFETIME
             return True
         finally:
             handshake.cancel()
