@@ -42,6 +42,8 @@ class Probes:
         self._sse = False
         self._trials: dict[str, Trial] = {}
         """By the version that was offered."""
+        self._too_early: list[Revision] = []
+        """Those that met silence before the server had answered any, so that it may have been starting."""
 
     async def run(self, revisions: list[Revision]) -> None:
         """Try each revision, and then what holds across them.
@@ -55,10 +57,9 @@ class Probes:
             offers[UNKNOWN] = legacy[-1]
         if not self._is_serial:
             await self._together(offers)
-        for offer, revision in offers.items():
-            is_hopeless = offer == UNKNOWN and not self._agreed(legacy)
-            if offer not in self._trials and not is_hopeless:
-                await self._try(offer, revision)
+        await self._in_turn(revisions)
+        if UNKNOWN not in self._trials and self._agreed(legacy):
+            await self._try(UNKNOWN, offers[UNKNOWN])
         for revision in revisions:
             if revision.name in self._trials:
                 self._report.include(self._trials[revision.name].wire.report)
@@ -108,6 +109,17 @@ class Probes:
             await asyncio.gather(is_up, *tasks, return_exceptions=True)
         self._trials = {offer: trial for offer, trial in self._trials.items() if not trial.is_in_doubt}
 
+    async def _in_turn(self, revisions: list[Revision]) -> None:
+        """Make the trials that are left, one at a time, and then again those that came before the server was up."""
+        for revision in revisions:
+            if revision.name not in self._trials:
+                await self._try(revision.name, revision)
+        if self._pace.is_up.is_set():
+            for revision in self._too_early:
+                await self._try(revision.name, revision)
+                if self._trials[revision.name].is_unanswered:
+                    return
+
     async def _try(self, offer: str, revision: Revision) -> None:
         if self._sse and revision.opening != "handshake":
             return
@@ -119,6 +131,8 @@ class Probes:
                 trial = await self._trial(offer, revision)
             self._sse = not trial.wire.is_http
         self._trials[offer] = trial
+        if trial.is_unanswered and not self._pace.is_up.is_set():
+            self._too_early.append(revision)
 
     async def _trial(self, offer: str, revision: Revision) -> Trial:
         trial = Trial(Wire(self._reach, revision, self._inspector.into(Report()), self._sse), self._pace, self._calls)

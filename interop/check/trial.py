@@ -34,12 +34,17 @@ class Trial:
         self.tools: set[str] = set()
 
     @property
+    def is_unanswered(self) -> bool:
+        """Whether the opening got neither a message nor an HTTP status."""
+        return not (self.opening.messages or self.opening.status)
+
+    @property
     def is_in_doubt(self) -> bool:
         """Whether something failed that may work if the server has no other connection."""
         if self.wire.revision.opening == "handshake":
             return self.wire.has_failed or self.opening.result is None
         is_turned_away = (self.opening.status or 0) in (409, 429) or (self.opening.status or 0) >= 500
-        return self.wire.has_failed or is_turned_away or not (self.opening.messages or self.opening.status)
+        return self.wire.has_failed or is_turned_away or self.is_unanswered
 
     async def run(self, offer: str) -> None:
         """Connect and try everything. Where a handshake offers another version than the wire's, it only opens."""

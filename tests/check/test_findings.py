@@ -352,3 +352,18 @@ def test_a_real_server_has_only_its_known_errors_and_passes_with_a_baseline(peer
     said = report("--baseline", tmp_path / "accepted.json", "--fail-on=warning", *server, code=0)
     accepted = {entry["id"] for entry in json.loads(baseline[1].read_text())["accepted"]}
     assert accepted - {"foreign-field", "unknown-method"} == errors and said["accepted"]
+
+
+@pytest.mark.parametrize("newer", [LEGACY, MODERN])
+async def test_a_handshake_that_met_a_cold_start_is_tried_again(newer):
+    async def greet(seen):
+        if len(server.all("initialize")) == 1:
+            await asyncio.sleep(60)
+        offer = seen.params["protocolVersion"]
+        server.revision = offer if offer == LEGACY else "2024-11-05"
+        return server.usual(seen)
+
+    async with server_with(LEGACY, {"initialize": greet}) as server:
+        options = [f"--revisions=2024-11-05,{newer}", "--call=work", "--ignore=unknown-method,origin,version-header"]
+        said = await beside(mcpgen, "check", "--timeout=3", *options, server.url)
+    assert re.search(r"^2024-11-05 +yes ", said.stdout, re.MULTILINE)
