@@ -69,7 +69,8 @@ class Operation:
     @property
     def details(self) -> str:
         """The second paragraph of its docstring."""
-        return f"This is `{self.method}`. {self.availability}"
+        is_named = f"`{self.method}`" in self.summary
+        return self.availability if is_named else f"This is `{self.method}`. {self.availability}"
 
 
 class ApiNames:
