@@ -21,7 +21,13 @@ Examples:
 @click.argument("tool")
 @click.argument("arguments", required=False, metavar="[JSON]")
 @mode_option
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=600, show_default=True, help="In seconds.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=600,
+    show_default=True,
+    help="Seconds for the call, once connected.",
+)
 @click.option("--log-level", default="info", show_default=True, help="The least severe of the server's logs to show.")
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def command(tool: str, arguments: str | None, target: Target, form: str, **settings: Any) -> None:
