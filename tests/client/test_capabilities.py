@@ -46,6 +46,8 @@ async def test_completion_needs_its_capability_where_there_is_one(revision, is_s
 async def test_a_refresh_finds_what_a_modern_server_has_gained():
     server = Server("growing")
     async with Client(server) as client:
+        with pytest.raises(errors.MethodNotFoundError, match="capability prompts"):
+            await client.get_prompt("late")
         server.prompt(name="late")(lambda: "Hi")
         assert [prompt.name for prompt in await client.list_prompts(refresh=True)] == ["late"]
         await client.get_prompt("late")

@@ -12,6 +12,18 @@ class Agreement:
         """The client's capabilities."""
         self.server: Json = {}
         """The result of `initialize` or `server/discover`."""
+        self._obstacles: dict[str, str | None] = {}
+        """By method. Every call asks, and the answer changes only with what is declared."""
+
+    def describe(self, server: Json) -> None:
+        """Take what the server says of itself."""
+        self.server = server
+        self._obstacles.clear()
+
+    def declare(self, ours: Json) -> None:
+        """Take what the client declares from now on."""
+        self.ours = ours
+        self._obstacles.clear()
 
     @property
     def theirs(self) -> Json:
@@ -34,7 +46,18 @@ class Agreement:
 
     def obstacle(self, method: Method, ours: Json | None = None) -> str | None:
         """Why the client may not send a method, if it may not. `ours` is what it declares with this one message."""
-        ours = self.ours if ours is None else ours
+        if ours is not None:
+            return self._find_obstacle(method, ours)
+        if method.name not in self._obstacles:
+            self._obstacles[method.name] = self._find_obstacle(method, self.ours)
+        return self._obstacles[method.name]
+
+    def is_undeclared(self, method: str) -> bool:
+        """Whether a message of the server's belongs to an extension that it has not declared."""
+        entry = self.revision.method("server", method)
+        return entry is not None and self.lacks(self.revision.extension_of(entry))
+
+    def _find_obstacle(self, method: Method, ours: Json) -> str | None:
         extension, gate = self.revision.extension_of(method), method.capability
         needed_of_server, needed_of_client = (gate, None) if method.kind == "request" else (None, gate)
         for capability in (extension, needed_of_server):
@@ -45,8 +68,3 @@ class Agreement:
         if needed_of_client and not self.revision.allows(ours, needed_of_client):
             return f"This client has not declared the capability {needed_of_client}, which {method.name} needs"
         return None
-
-    def is_undeclared(self, method: str) -> bool:
-        """Whether a message of the server's belongs to an extension that it has not declared."""
-        entry = self.revision.method("server", method)
-        return entry is not None and self.lacks(self.revision.extension_of(entry))

@@ -51,8 +51,8 @@ class Conversation:
 
     def describe(self, description: Json) -> None:
         """Take what the server says of itself, on which it depends what the client declares."""
-        self.agreement.server = description
-        self.agreement.ours = self.tasks.declared(self._host.capabilities)
+        self.agreement.describe(description)
+        self.agreement.declare(self.tasks.declared(self._host.capabilities))
 
     def take_request(self, request: Request, origin: Sent | None) -> None:
         """Pass on a request of the server's."""
