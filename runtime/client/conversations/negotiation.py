@@ -60,7 +60,7 @@ def spoken(tables: Tables, mode: str, revisions: Iterable[str] | None) -> list[s
 class Negotiation:
     """One attempt to connect with some `revisions`, which come newest first.
 
-    `timeout` is the seconds that the caller will allow it, of which the wait for an HTTP probe takes at most half.
+    `timeout` is the seconds that the caller allows it. The wait for an HTTP probe keeps to half of that, or a second.
     """
 
     def __init__(
